@@ -1,0 +1,24 @@
+//! k-means, hierarchies of k-means, near-duplicate removal and balanced sampling.
+//!
+//! Work runs on the current rayon pool. A result depends on the seed, never on the thread count.
+
+mod control;
+mod duplicates;
+mod error;
+mod hierarchy;
+mod kernel;
+mod kmeans;
+mod matrix;
+mod sampling;
+mod search;
+mod seeding;
+
+pub use control::Control;
+pub use duplicates::representatives;
+pub use error::{Error, Result};
+pub use hierarchy::{HierarchyOptions, hierarchical_kmeans};
+pub use kmeans::{Clustering, kmeans};
+pub use matrix::Matrix;
+pub use sampling::balanced_sample;
+
+type Random = rand_chacha::ChaCha8Rng;

@@ -1,0 +1,46 @@
+"""Fast video reading and clustering on NumPy arrays.
+
+Sizes are (width, height). Times are seconds from the first frame. Every call releases the GIL and
+answers to Ctrl-C. Bad arguments raise ValueError.
+"""
+
+from lemon_core._native import HAS_VIDEO, VideoError
+from lemon_core.cluster import (
+    Hierarchy,
+    KMeans,
+    deduplicate,
+    default_levels,
+    hierarchical_kmeans,
+    kmeans,
+    representatives,
+)
+from lemon_core.video import (
+    DamagedVideoWarning,
+    Frame,
+    FrameIterator,
+    VideoInfo,
+    frames_at,
+    probe,
+    sample_frames,
+    storyboard,
+)
+
+__all__ = [
+    "HAS_VIDEO",
+    "DamagedVideoWarning",
+    "Frame",
+    "FrameIterator",
+    "Hierarchy",
+    "KMeans",
+    "VideoError",
+    "VideoInfo",
+    "deduplicate",
+    "default_levels",
+    "frames_at",
+    "hierarchical_kmeans",
+    "kmeans",
+    "probe",
+    "representatives",
+    "sample_frames",
+    "storyboard",
+]

@@ -1,0 +1,57 @@
+from collections.abc import Callable, Sequence
+from typing import Self, TypeAlias, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = [
+    "HAS_VIDEO",
+    "Sampler",
+    "VideoError",
+    "balanced_sample",
+    "frames_at",
+    "hierarchical_kmeans",
+    "kmeans",
+    "probe",
+    "representatives",
+    "storyboard",
+]
+
+_Size: TypeAlias = tuple[int, int]
+_Spans: TypeAlias = list[tuple[float, float]]
+_Pixels: TypeAlias = NDArray[np.uint8]
+_Floats: TypeAlias = NDArray[np.float32]
+_Indices: TypeAlias = NDArray[np.uint32]
+_Level: TypeAlias = tuple[_Floats, _Indices, _Floats]
+_OnProgress: TypeAlias = Callable[[float], object] | None
+
+HAS_VIDEO: bool
+
+class VideoError(Exception):
+    cause: str  # the message without the file's name
+
+@final
+class Sampler:
+    def __new__(cls, path: str, fps: float, size: _Size | None, tolerance: float, threads: int | None) -> Self: ...
+    @property
+    def planned(self) -> int: ...
+    def next_frame(self) -> tuple[_Pixels, float] | None: ...
+    def damage(self) -> _Spans: ...
+
+def probe(path: str) -> tuple[int, int, float, float, str, str]: ...
+def frames_at(
+    path: str, times: Sequence[float], size: _Size | None, tolerance: float, threads: int | None
+) -> tuple[list[tuple[_Pixels, float]], _Spans]: ...
+def storyboard(path: str, grid: _Size, size: _Size, exact: bool, threads: int | None) -> tuple[_Pixels, _Spans]: ...
+def kmeans(x: _Floats, k: int, iterations: int, seed: int, threads: int | None, progress: _OnProgress) -> _Level: ...
+def hierarchical_kmeans(
+    x: _Floats,
+    levels: Sequence[int],
+    iterations: int,
+    resamplings: int,
+    seed: int,
+    threads: int | None,
+    progress: _OnProgress,
+) -> list[_Level]: ...
+def balanced_sample(labels: Sequence[_Indices], distances: _Floats | None, n: int, seed: int) -> _Indices: ...
+def representatives(x: _Floats, threshold: float, threads: int | None, progress: _OnProgress) -> _Indices: ...

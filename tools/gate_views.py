@@ -1,0 +1,61 @@
+"""Seeded variations of labelled pictures, and drawn test cards, for fitting the inside/outside gate.
+
+Both classes get the same scope circles, bars and boxes, so that framing says nothing about the class.
+"""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Picture = NDArray[np.uint8]
+WIDTH, HEIGHT = 400, 300
+
+
+def through_a_scope(picture: Picture, rng: np.random.Generator, smallest_crop: float) -> Picture:
+    """A random part of the picture as an endoscope's recorder might show it."""
+    height, width = picture.shape[:2]
+    side = np.sqrt(rng.uniform(smallest_crop, 1.0 if smallest_crop > 0.2 else 0.5))
+    crop_width, crop_height = int(width * side), int(height * side)
+    left, top = rng.integers(width - crop_width + 1), rng.integers(height - crop_height + 1)
+    crop = picture[top : top + crop_height, left : left + crop_width]
+    view = cv2.resize(crop, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC).astype(np.float32)
+
+    if rng.random() < 0.35:
+        view[:] = cv2.GaussianBlur(view, (0, 0), rng.uniform(1, 5))
+    if rng.random() < 0.3:
+        smoke = cv2.resize(rng.uniform(0.1, 0.55, (3, 4)), (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
+        view += smoke[..., None] * (rng.uniform(130, 200) - view)
+    view *= rng.uniform(0.6, 1.25) * rng.uniform(0.9, 1.1, 3)
+
+    y, x = np.mgrid[-1 : 1 : HEIGHT * 1j, -1 : 1 : WIDTH * 1j]
+    view *= (1 - rng.uniform(0, 0.35) * (x**2 + y**2))[..., None]
+    outline = rng.random()
+    if outline < 0.6:
+        view[x**2 + (y * rng.uniform(0.6, 1)) ** 2 > 1] = 0
+    elif outline < 0.75:
+        view[abs(x) + abs(y) > rng.uniform(1.5, 1.8)] = 0
+    if rng.random() < 0.2:
+        left, top = rng.integers(WIDTH - 60), rng.integers(HEIGHT - 20)
+        view[top : top + rng.integers(10, 30), left : left + rng.integers(40, 200)] = 0
+    if rng.random() < 0.25:
+        bar = int(rng.integers(20, 120))
+        view = np.pad(view, ((0, 0), (bar, bar), (0, 0)))
+    return view.clip(0, 255).astype(np.uint8)
+
+
+def test_card(rng: np.random.Generator) -> Picture:
+    """What a recorder shows with no camera attached: bars, noise, a flat colour or a message."""
+    card = np.empty((HEIGHT, WIDTH, 3), np.uint8)
+    kind = rng.integers(4)
+    if kind == 0:
+        bars = np.array([[r, g, b] for g in (1, 0) for r in (1, 0) for b in (1, 0)]) * rng.integers(170, 256)
+        card[:] = bars[np.arange(WIDTH) * rng.integers(7, 9) // WIDTH]
+    elif kind == 1:
+        card[:] = rng.normal(rng.uniform(0, 128), rng.uniform(2, 60), (HEIGHT, WIDTH, 1)).clip(0, 255)
+    else:
+        red, green, blue = rng.integers(0, 256, 3) * (rng.random() < 0.7)
+        card[:] = min(red, green), green, blue  # never red: that is how a lens against tissue looks
+    for line in range(rng.integers(1, 5) if kind == 3 else 0):
+        words = "".join(rng.choice(list("ABCDEFGHIKLMNOPRSTU 0123456789"), rng.integers(6, 18)))
+        cv2.putText(card, words, (30, 70 + 55 * line), cv2.FONT_HERSHEY_SIMPLEX, rng.uniform(0.4, 1), (255,) * 3, 2)
+    return card
