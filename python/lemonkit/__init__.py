@@ -1,0 +1,27 @@
+"""From unlabelled endoscopy video to a curated data set, an adapted backbone and an honest report."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from lemonkit.errors import LemonError
+
+# The Hugging Face client reads this when it is imported.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from lemonkit.dataset import open_dataset
+    from lemonkit.demo import run_demo
+    from lemonkit.pipeline import curate, evaluate, pretrain, run
+    from lemonkit.recipes import load_recipe
+
+__all__ = ["LemonError", "curate", "evaluate", "load_recipe", "open_dataset", "pretrain", "run", "run_demo"]
+
+_HOMES = {"open_dataset": "dataset", "load_recipe": "recipes", "run_demo": "demo"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line starts without torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'lemonkit' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"lemonkit.{_HOMES.get(name, 'pipeline')}"), name)

@@ -1,0 +1,57 @@
+"""The parts that ship with lemonkit. They arrive through the same entry point and hooks as any plugin's."""
+
+from lemonkit.plugins import Component, hookimpl
+
+
+def _part(name: str, summary: str, factory: str, version: str = "1") -> Component:
+    """Built-ins carry their own versions, so that an upgrade redoes only what it changes."""
+    return Component(name, summary, f"lemonkit.builtin.{factory}", version)
+
+
+@hookimpl
+def lemonkit_filters() -> list[Component]:
+    return [
+        _part("storyboard", "Rejects a video that never shows the inside of a body", "filters.storyboard:Storyboard"),
+        _part("picture", "Crops to the scope's picture, and blacks out the border", "filters.picture:PictureArea"),
+        _part("overlay", "Blacks out text and logos that stay in place", "filters.overlay:StaticOverlay"),
+        _part("blank", "Rejects black and featureless frames", "filters.blank:Blank"),
+        _part("inside", "Rejects frames from outside the body, with a margin in time", "filters.inside:Inside"),
+    ]
+
+
+@hookimpl
+def lemonkit_augmentations() -> list[Component]:
+    return [_part("multicrop", "DINO's global and local crops, with colour jitter and blur", "multicrop:MultiCrop")]
+
+
+@hookimpl
+def lemonkit_backbones() -> list[Component]:
+    return [
+        _part("dinov2-small", "DINOv2 ViT-S/14 with registers", "backbones:DinoV2Small"),
+        _part("timm", "Any of timm's models, as timm:MODEL, or a run's backbone folder", "backbones:Timm"),
+    ]
+
+
+@hookimpl
+def lemonkit_objectives() -> list[Component]:
+    return [_part("dino", "Distillation from a moving-average teacher", "objectives.dino:Dino")]
+
+
+@hookimpl
+def lemonkit_heads() -> list[Component]:
+    return [
+        _part("knn", "Weighted vote of the nearest training images", "heads:NearestNeighbours"),
+        _part("linear", "Logistic regression", "heads:Linear"),
+    ]
+
+
+@hookimpl
+def lemonkit_benchmarks() -> list[Component]:
+    return [
+        _part(
+            "cholect50-challenge-val",
+            "Tools, verbs and phases in five operations, leaving one out",
+            "benchmarks.cholect50:ChallengeValidation",
+        ),
+        _part("folder", "Your own images, in a folder for each class", "benchmarks.folder:FolderPerClass"),
+    ]

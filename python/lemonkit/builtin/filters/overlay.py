@@ -1,0 +1,46 @@
+"""Masks what a recorder draws over the picture and leaves there: names, dates and logos."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from lemonkit.images import Picture
+from lemonkit.plugins.filters import Mask, MaskFilter
+
+PERSISTENCE = 0.7  # the share of the examples that must have an edge
+LEAST_EDGE_PIXELS = 16
+EDGE_WIDTH = 2
+
+
+class StaticOverlay(MaskFilter):
+    """Tissue moves, if only with the pulse. Sharp strokes that keep their very pixels were drawn."""
+
+    contrast: float = Field(48.0, gt=0, le=255)
+
+    def narrow(self, examples: Sequence[Picture], mask: Mask) -> Mask:
+        unit = max(3, min(mask.shape) // 80)
+        # A letter has edges that face all four ways. An outline, such as the picture's rim, has not.
+        sides = [edges for axis in (0, 1) for edges in self._lasting_edges(examples, axis)]
+        lettering = np.logical_and.reduce([_grow(side, 2 * unit, 2 * unit) for side in sides])
+        strokes = np.logical_or.reduce(sides) & lettering
+
+        # Joining along the line covers a word's weak letters, and a clock's changing digits.
+        count, labels = cv2.connectedComponents(_grow(strokes, 4 * unit, unit).astype(np.uint8))
+        lines = (np.bincount(labels[strokes], minlength=count) >= LEAST_EDGE_PIXELS)[labels.astype(np.intp)]
+        # Growing the lines, then growing what is left back, fills the hollows of large letters.
+        return _grow(~_grow(lines, 3 * unit, 3 * unit), 3 * unit, 3 * unit)
+
+    def _lasting_edges(self, examples: Sequence[Picture], axis: int) -> list[Mask]:
+        """Where a colour keeps rising along an axis, and where one keeps falling."""
+        rising, falling = np.zeros((2, *examples[0].shape), np.int32)
+        for example in examples:
+            step = EDGE_WIDTH * np.gradient(example.astype(np.float32), axis=axis)
+            rising += step > self.contrast
+            falling += step < -self.contrast
+        return [(counts >= PERSISTENCE * len(examples)).any(axis=2) for counts in (rising, falling)]
+
+
+def _grow(mask: Mask, across: int, down: int) -> Mask:
+    return cv2.dilate(mask.astype(np.uint8), np.ones((2 * down + 1, 2 * across + 1), np.uint8)) > 0

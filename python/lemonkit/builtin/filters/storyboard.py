@@ -1,0 +1,40 @@
+"""The check that spares a video with no endoscopy in it from being sampled."""
+
+from collections.abc import Iterable
+
+from pydantic import Field
+
+from lemonkit.builtin.filters.gate import EMBEDDER, inside_scores
+from lemonkit.images import Picture
+from lemonkit.plugins.filters import Screening, Video, VideoFilter
+
+ENOUGH_EXAMPLES = 8
+
+
+class Storyboard(VideoFilter):
+    """One frame from inside the body lets a video pass; the frame filters deal with the rest."""
+
+    embedder = EMBEDDER
+    threshold: float = Field(0.7, ge=0, le=1)
+    skim_interval: float = Field(10.0, gt=0)
+
+    def screen(self, video: Video) -> Screening:
+        scores = inside_scores(video.embed(video.storyboard))
+        best = float(scores.max())
+        inside = [tile for tile, score in zip(video.storyboard, scores, strict=True) if score >= self.threshold]
+        # A recorder left running can hide a whole procedure between two tiles.
+        if len(inside) < ENOUGH_EXAMPLES and video.info.duration > self.skim_interval * len(scores):
+            best = max(best, self._collect(video, video.skim(self.skim_interval), inside))
+        return Screening(best, None if inside else "not-endoscopy", inside)
+
+    def _collect(self, video: Video, pictures: Iterable[Picture], inside: list[Picture]) -> float:
+        """Add to `inside` until it has enough, and return the best score seen."""
+        best = 0.0
+        for picture in pictures:
+            score = float(inside_scores(video.embed([picture]))[0])
+            best = max(best, score)
+            if score >= self.threshold:
+                inside.append(picture)
+            if len(inside) >= 2 * ENOUGH_EXAMPLES:
+                break
+        return best

@@ -1,0 +1,119 @@
+"""DINO (Caron et al. 2021): from any view, a student predicts what its own moving average makes of another."""
+
+import copy
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+import torch.distributed as dist
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lemonkit.plugins.backbones import Encoder
+from lemonkit.plugins.training import Learner, Objective
+
+GLOBAL_VIEWS = 2
+
+
+class Dino(Objective):
+    """`momentum` is the teacher's at the start; it rises to 1."""
+
+    prototypes: PositiveInt = 65536
+    hidden: PositiveInt = 2048
+    bottleneck: PositiveInt = 256
+    student_temperature: PositiveFloat = 0.1
+    teacher_temperature: PositiveFloat = 0.04
+    momentum: float = Field(0.996, ge=0, le=1)
+    centre_momentum: float = Field(0.9, ge=0, le=1)
+
+    def build(self, encoder: Encoder) -> Learner:
+        return DinoLearner(self, encoder)
+
+
+class PrototypeHead(nn.Module):
+    """Cosine similarities of a projected feature to learnt prototypes."""
+
+    def __init__(self, dimensions: int, options: Dino) -> None:
+        super().__init__()
+        widths = itertools.pairwise([dimensions, options.hidden, options.hidden, options.bottleneck])
+        first, second, third = layers = [nn.Linear(*pair) for pair in widths]
+        for layer in layers:
+            nn.init.trunc_normal_(layer.weight, std=0.02)
+            nn.init.zeros_(layer.bias)
+        self.projection = nn.Sequential(first, nn.GELU(), second, nn.GELU(), third)
+        self.prototypes = nn.Parameter(torch.randn(options.prototypes, options.bottleneck) / options.bottleneck**0.5)
+
+    def forward(self, features: Tensor) -> Tensor:
+        projected = functional.normalize(self.projection(features), dim=-1)
+        return functional.linear(projected, functional.normalize(self.prototypes, dim=-1)).float()
+
+
+class DinoLearner(Learner):
+    centre: Tensor
+
+    def __init__(self, options: Dino, encoder: Encoder) -> None:
+        super().__init__()
+        self._options = options
+        self.student, self.student_head = encoder, PrototypeHead(encoder.dimensions, options)
+        self.teacher = copy.deepcopy(encoder).requires_grad_(False)
+        self.teacher_head = copy.deepcopy(self.student_head).requires_grad_(False)
+        self.register_buffer("centre", torch.full((options.prototypes,), math.nan))
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.teacher.eval()
+        return self
+
+    def forward(self, views: Sequence[Tensor], progress: float) -> dict[str, Tensor]:
+        targets = self._targets(views[:GLOBAL_VIEWS])
+        logits = self.student_head(_encode(self.student, views)) / self._options.student_temperature
+        # The first falls to 0 or rises to log(prototypes) in a collapse; the second then equals it.
+        return {
+            "loss": cross_view_loss(logits, targets),
+            "target_entropy": torch.special.entr(targets).sum(-1).mean(),
+            "batch_entropy": torch.special.entr(targets.mean((0, 1))).sum(),
+        }
+
+    @torch.no_grad()
+    def _targets(self, views: Sequence[Tensor]) -> Tensor:
+        logits: Tensor = self.teacher_head(_encode(self.teacher, views))
+        mean = logits.mean((0, 1))
+        if dist.is_initialized():
+            dist.all_reduce(mean)
+            mean /= dist.get_world_size()
+        # Pretrained features of one domain share a large mean; a centre that began at 0 would teach only that.
+        self.centre.copy_(torch.where(self.centre.isnan(), mean, self.centre))
+        targets = ((logits - self.centre) / self._options.teacher_temperature).softmax(-1)
+        self.centre.lerp_(mean, 1 - self._options.centre_momentum)
+        return targets
+
+    @torch.no_grad()
+    def after_step(self, progress: float) -> None:
+        pull = (1 - self._options.momentum) * (1 + math.cos(math.pi * progress)) / 2
+        for teacher, student in (self.teacher, self.student), (self.teacher_head, self.student_head):
+            for average, current in zip(teacher.state_dict().values(), student.state_dict().values(), strict=True):
+                if average.is_floating_point():
+                    average.lerp_(current, pull)
+
+    def result(self) -> Encoder:
+        return self.teacher
+
+
+def _encode(encoder: Encoder, views: Sequence[Tensor]) -> Tensor:
+    """Views x batch x features, with one pass for each run of equally sized views."""
+    runs = itertools.groupby(views, key=lambda view: view.shape)
+    return torch.cat([encoder(torch.cat(list(run))) for _, run in runs]).reshape(len(views), len(views[0]), -1)
+
+
+def cross_view_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Mean cross-entropy over all pairs of a teacher's view and another view of the student's.
+
+    Both are views x batch x prototypes, and the teacher's views are the student's first.
+    """
+    log_chances = logits.log_softmax(-1)
+    all_pairs = (targets.sum(0) * log_chances.sum(0)).sum(-1)
+    same_view = (targets * log_chances[: len(targets)]).sum((0, -1))
+    return -(all_pairs - same_view).mean() / (len(targets) * (len(logits) - 1))

@@ -1,0 +1,24 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import lemonkit
+from lemonkit.cli import options, printing
+
+
+@click.command()
+@options.inputs
+@options.output("The data set to create or add to.", required=True)
+@options.recipe(filters=True)
+@options.as_json
+def command(inputs: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
+    """Turn videos into a clean, balanced data set.
+
+    INPUTS are videos, or folders of them. They are never changed.
+    """
+    dataset = lemonkit.curate(inputs, **arguments)
+    if as_json:
+        printing.print_json(printing.dataset_summary(dataset))
+    else:
+        printing.print_dataset(dataset)

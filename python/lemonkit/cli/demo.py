@@ -1,0 +1,15 @@
+from typing import Any
+
+import click
+
+import lemonkit
+from lemonkit.cli import options, printing
+
+
+@click.command()
+@options.output("Where the videos and the results go.", default="demo", show_default=True)
+@options.recipe(*options.PRETRAINING, "head", filters=True)
+@options.as_json
+def command(as_json: bool, **arguments: Any) -> None:
+    """Render synthetic videos, and run the real pipeline on them."""
+    printing.print_outcome(lemonkit.run_demo(**arguments), as_json)

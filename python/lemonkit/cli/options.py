@@ -1,0 +1,72 @@
+"""Options that several commands share."""
+
+import functools
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import lemonkit
+
+Command = Callable[..., Any]
+# Options that are short for a recipe's key.
+SHORTHANDS: dict[str, tuple[str, dict[str, Any]]] = {
+    "backbone": ("pretrain.backbone", {"help": "A plugin's name, timm:MODEL or a backbone folder to start from."}),
+    "augmentation": ("pretrain.augmentation", {"metavar": "NAME", "help": "The plugin that makes the views."}),
+    "steps": ("pretrain.steps", {"type": int, "help": "Training steps. By default they follow the data."}),
+    "batch-size": ("pretrain.batch_size", {"type": int, "help": "Frames a step, over all ranks."}),
+    "head": ("evaluate.heads", {"multiple": True, "metavar": "NAME", "help": "A probe to use. May be repeated."}),
+    "seed": ("seed", {"type": int, "help": "Decides every random choice."}),
+    "device": ("device", {"help": "auto (the default), cpu, cuda or cuda:N."}),
+}
+PRETRAINING = ("backbone", "augmentation", "steps", "batch-size")
+
+inputs = click.argument("inputs", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+
+
+def output(text: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option("-o", "--output", type=click.Path(path_type=Path), metavar="DIR", help=text, **settings)
+
+
+def benchmark(required: bool) -> Callable[[Command], Command]:
+    name = click.option("--benchmark", required=required, metavar="NAME", help="`lemon plugins` lists them.")
+    data = click.option("--data", required=required, metavar="DIR", help="The benchmark's images and labels.")
+    return lambda command: name(data(command))
+
+
+def recipe(*shorthands: str, filters: bool = False) -> Callable[[Command], Command]:
+    """Add the options that choose and change a recipe. The command gets the result as `recipe`."""
+    names = [*shorthands, "seed", "device"]
+    options = [
+        click.option("--recipe", default="adapt", show_default=True, metavar="NAME|FILE", help="What to run."),
+        click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change a setting of the recipe."),
+        *[click.option("--filter", "added", multiple=True, metavar="NAME", help="Add a filter.")] * filters,
+        *(click.option(f"--{name}", f"set_{name}".replace("-", "_"), **SHORTHANDS[name][1]) for name in names),
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_recipe(recipe: str, changes: tuple[str, ...], added: tuple[str, ...] = (), **others: Any) -> Any:
+            settings = dict(map(_setting, changes))
+            for name in names:
+                if (value := others.pop(f"set_{name}".replace("-", "_"))) not in (None, ()):
+                    settings[SHORTHANDS[name][0]] = value
+            return command(recipe=lemonkit.load_recipe(recipe, settings, filters=added), **others)
+
+        return functools.reduce(lambda decorated, option: option(decorated), reversed(options), with_recipe)
+
+    return decorate
+
+
+def _setting(change: str) -> tuple[str, Any]:
+    """A value is TOML if it parses as such, and plain text otherwise."""
+    key, equals, text = (part.strip() for part in change.partition("="))
+    if not (key and equals):
+        raise click.BadParameter(f"{change!r} is not KEY=VALUE", param_hint="--set")
+    try:
+        return key, tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, text

@@ -1,0 +1,101 @@
+"""Results on stdout, as tables or as JSON."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from lemonkit.dataset import Dataset
+    from lemonkit.evaluation import BenchmarkResult
+    from lemonkit.pipeline import Outcome
+
+MOST_FILES_LISTED = 40
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2, default=str))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from lemonkit.progress import printable
+
+    table = Table(*(Column(printable(title), overflow="fold") for title in header), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*(printable(str(cell)) for cell in row))
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 1000  # a row stays one line for grep
+    console.print(table)
+
+
+def dataset_summary(dataset: "Dataset") -> dict[str, Any]:
+    """The counts, and what became of each file."""
+    totals = dataset.frames.group_by("video").aggregate([("time", "count"), ("kept", "sum"), ("selected", "sum")])
+    frames = {row["video"]: row for row in totals.to_pylist()}
+    reasons = dict(zip(dataset.videos["video"].to_pylist(), dataset.videos["reason"].to_pylist(), strict=True))
+    files = []
+    for source in dataset.sources.select(["path", "video", "error"]).to_pylist():
+        counts = frames.get(source["video"], {})
+        files.append(
+            source
+            | {"rejected": reasons.get(source["video"]), "sampled": counts.get("time_count", 0)}
+            | {"kept": counts.get("kept_sum", 0), "selected": counts.get("selected_sum", 0)}
+        )
+    return {"path": dataset.path, **dataset.counts(), "files": files}
+
+
+def print_dataset(dataset: "Dataset") -> None:
+    summary = dataset_summary(dataset)
+    files = sorted(summary["files"], key=lambda file: not file["error"])
+    rows = [
+        [_name(file["path"]), (file["video"] or "")[:8], file["sampled"], file["kept"], file["selected"], _note(file)]
+        for file in files[:MOST_FILES_LISTED]
+    ]
+    print_table(["File", "Video", "Sampled", "Kept", "Selected", "Note"], rows)
+    if len(files) > len(rows):
+        click.echo(f"The other {len(files) - len(rows):,} files are in sources.parquet, and in --json.")
+    counts = "{sampled:,} frames sampled, {kept:,} kept, {near_duplicates:,} near-duplicates, {selected:,} selected"
+    click.echo(f"Data set: {click.format_filename(dataset.path)} ({counts.format(**summary)})")
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _note(file: dict[str, Any]) -> str:
+    return str(file["error"] or file["rejected"] or "")
+
+
+def print_benchmark(result: "BenchmarkResult") -> None:
+    click.echo(f"\n{result.benchmark}: {result.protocol}.")
+    labels = list(result.scores[0].backbones)
+    rows = [
+        [score.task, score.head, score.metric, f"{score.baseline:.3f}", *(e.text() for e in score.backbones.values())]
+        + ([score.change.text("+"), score.verdict] if score.change else [])
+        for score in result.scores
+    ]
+    print_table(["Task", "Head", "Metric", "Guessing", *labels, *(["Change", ""] if len(labels) == 2 else [])], rows)
+    click.echo(result.caveat)
+
+
+def print_outcome(outcome: "Outcome", as_json: bool) -> None:
+    measures, benchmark = outcome.label_free, outcome.benchmark
+    if as_json:
+        results = {"label_free": measures and measures.model_dump(), "benchmark": benchmark and benchmark.model_dump()}
+        paths = {"backbone": outcome.backbone, "report": outcome.report}
+        print_json({"dataset": dataset_summary(outcome.dataset), **paths, **results})
+        return
+    print_dataset(outcome.dataset)
+    if measures:
+        print_table([f"On {measures.frames} kept frames", *measures.effective_rank], measures.rows())
+        click.echo(measures.limits)
+    if benchmark:
+        print_benchmark(benchmark)
+    click.echo(f"\nBackbone: {click.format_filename(outcome.backbone)}")
+    click.echo(f"Report:   {click.format_filename(outcome.report)}")

@@ -1,0 +1,22 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import lemonkit
+from lemonkit.cli import options, printing
+
+
+@click.command()
+@options.inputs
+@options.output("Where dataset/, backbone/ and report.html go.", required=True)
+@options.benchmark(required=False)
+@options.recipe(*options.PRETRAINING, "head", filters=True)
+@options.as_json
+def command(inputs: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
+    """Curate, pretrain, evaluate and report.
+
+    INPUTS are videos, or folders of them. With --benchmark and --data, the starting and the
+    trained backbone are scored side by side.
+    """
+    printing.print_outcome(lemonkit.run(inputs, **arguments), as_json)

@@ -1,0 +1,92 @@
+"""Finds the videos among the user's files."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import lemon_core as lc
+from lemonkit.dataset import Source
+from lemonkit.errors import LemonError
+from lemonkit.images import IMAGE_SUFFIXES
+from lemonkit.progress import notice, progress_bar
+
+# These must be videos, and are reported if they are not. Other files are tried quietly.
+VIDEO_SUFFIX = re.compile(
+    r"\.(3gp|asf|avi|dv|flv|h26[45]|hevc|m2ts?|m[24]v|mkv|mov|mp4|mpe?g|m?ts|mxf|ogv|vob|webm|wmv)", re.IGNORECASE
+)
+GONE = "the file has been moved, changed or deleted"
+
+
+def gather_sources(inputs: Sequence[Path], known: Sequence[Source], output: Path) -> list[Source]:
+    """The videos under `inputs`, and those that the data set already has."""
+    if not lc.HAS_VIDEO:
+        raise LemonError("this build of lemonkit has no video support; rebuild it with the default features")
+    for path in inputs:
+        if not path.exists():
+            raise LemonError(f"{path}: no such file or folder")
+    named = {path.resolve() for path in inputs}
+    files = sorted({file for path in named for file in _files_under(path, output.resolve(), set())})
+
+    earlier = {(source.path, source.size, source.modified_ns): source for source in known if source.video}
+    sources = []
+    with progress_bar("Looking at files", len(files)) as bar:
+        for file in files:
+            source = _stat(file)
+            seen = earlier.pop((file, source.size, source.modified_ns), None)
+            source = replace(seen, error=None) if seen else _probe(source)
+            if not source.error or VIDEO_SUFFIX.fullmatch(file.suffix) or file in named or file.is_dir():
+                sources.append(source)
+            bar.advance()
+    if all(source.error for source in sources):
+        raise LemonError(f"no usable video in {', '.join(map(str, inputs))}{_first_causes(sources)}")
+    if ignored := len(files) - len(sources):
+        notice(f"Ignored {ignored} other file{'s' * (ignored > 1)}: not video.")
+    for source in earlier.values():
+        sources.append(replace(source, error=None if is_unchanged(source) else GONE))
+    return sources
+
+
+def is_unchanged(source: Source) -> bool:
+    now = _stat(source.path)
+    return (now.size, now.modified_ns) == (source.size, source.modified_ns)
+
+
+def _files_under(path: Path, output: Path, visited: set[Path]) -> Iterator[Path]:
+    """Follows links, once each. A folder that cannot be listed comes out as a file, to be reported."""
+    if not path.is_dir():
+        yield path
+    elif (real := path.resolve()) != output and real not in visited:
+        visited.add(real)
+        try:
+            names = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+        except OSError:
+            yield path
+            return
+        for entry in names:
+            yield from _files_under(entry, output, visited)
+
+
+def _stat(path: Path) -> Source:
+    try:
+        status = path.stat()
+    except OSError as error:
+        return Source(path, error=error.strerror)
+    return Source(path, status.st_size, status.st_mtime_ns)
+
+
+def _probe(source: Source) -> Source:
+    if source.path.suffix.lower() in IMAGE_SUFFIXES:
+        return replace(source, error="an image, not a video")
+    if source.path.is_dir():
+        return replace(source, error="the folder cannot be listed")
+    try:
+        return replace(source, duration=lc.probe(source.path).duration)
+    except lc.VideoError as error:
+        return replace(source, error=error.cause)
+
+
+def _first_causes(sources: Sequence[Source]) -> str:
+    causes = [f"{source.path.name}: {source.error}" for source in sources[:3]]
+    more = [f"and {len(sources) - 3} more"] if len(sources) > 3 else []
+    return f" ({'; '.join(causes + more)})" if causes else ""

@@ -1,0 +1,23 @@
+"""`lemon demo`: the real pipeline, on synthetic footage."""
+
+import os
+from pathlib import Path
+
+from lemonkit.demo.footage import render_footage
+from lemonkit.files import atomic, locked
+from lemonkit.pipeline import Outcome, run
+from lemonkit.progress import notice
+from lemonkit.recipes import Recipe
+
+NOTE = "Synthetic footage: the demo drew these videos and their labels. The scores say nothing about real endoscopy."
+
+
+def run_demo(output: str | os.PathLike[str] = "demo", recipe: Recipe | None = None) -> Outcome:
+    """Render videos and labelled scenes into `output/synthetic`, then `run` on them."""
+    notice(NOTE)
+    footage = Path(output) / "synthetic"
+    with locked(Path(output)):
+        if not footage.exists():
+            with atomic(footage) as partial:
+                render_footage(partial)
+    return run(footage / "videos", output, recipe, benchmark="folder", data=footage / "scenes", note=NOTE)

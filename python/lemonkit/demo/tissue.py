@@ -1,0 +1,105 @@
+"""Draws wet tissue, as a moving scope with its own lamp would see it."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Field = NDArray[np.float32]
+SIDE = 768  # of the tissue's map
+WIDTH, HEIGHT = 480, 300
+Y, X = (np.mgrid[:HEIGHT, :WIDTH].astype(np.float32) - [[[HEIGHT / 2]], [[WIDTH / 2]]]).astype(np.float32) / HEIGHT
+
+
+@dataclass(frozen=True)
+class Organ:
+    colour: tuple[int, int, int]
+    patches: tuple[int, int, int]
+    lobes: int  # across the map
+    vessels: int
+    lumen: bool = False
+
+
+ORGANS = {
+    "liver": Organ((135, 52, 55), (200, 125, 105), lobes=4, vessels=25),
+    "fat": Organ((225, 160, 75), (190, 80, 60), lobes=9, vessels=70),
+    "bowel": Organ((235, 140, 110), (225, 115, 95), lobes=3, vessels=90, lumen=True),
+}
+
+
+def noise(rng: np.random.Generator, cells: int, octaves: int = 1) -> Field:
+    """Smooth noise over the map, with a spread of about one."""
+    field = np.zeros((SIDE, SIDE), np.float32)
+    for octave in range(octaves):
+        coarse = rng.standard_normal((cells << octave,) * 2, np.float32)
+        field += cv2.resize(coarse, (SIDE, SIDE), interpolation=cv2.INTER_CUBIC) * 0.5**octave
+    return field
+
+
+class Tissue:
+    """One patient's organ, and the way the scope wanders over it."""
+
+    def __init__(self, organ: Organ, seed: int) -> None:
+        self._organ, rng = organ, np.random.default_rng(seed)
+        self._phases = rng.uniform(0, 2 * np.pi, 8)
+        lobes = np.sqrt(np.abs(noise(rng, organ.lobes + 2, 2)) + (0.6 if organ.lumen else 0.03))
+        patches = np.clip(noise(rng, 5, 5) * 1.5 - 0.3, 0, 1)[..., None]
+        colour = (1 - patches) * organ.colour + patches * organ.patches
+        colour *= rng.uniform(0.92, 1.08, 3) * (1 + 0.035 * noise(rng, 24, 4))[..., None]
+        colour *= np.clip(lobes * 1.7, 0.3, 1)[..., None] ** np.array([0.5, 1.1, 1.1])  # creases are dark and red
+        blood = _vessels(rng, organ.vessels)[..., None]
+        colour += blood * (np.array([140, 25, 30]) - colour)
+        relief = 130 / organ.lobes * lobes + 0.32 * noise(rng, 100 if organ.lumen else 60, 2)
+        self._map = np.dstack([colour, relief]).astype(np.float32)
+
+    def view(self, time: float) -> Field:
+        """An RGB picture, not yet clipped to 255."""
+        sway = np.sin(time * np.array([0.31, 0.23, 0.17, 0.13, 0.5, 0.9, 0.37, 0.7]) + self._phases).tolist()
+        scale, turn = 330 + 70 * sway[2], 1.2 * sway[3]
+        x, y, depth, folds = X, Y, 1 + 0.9 * (X**2 + Y**2), np.zeros_like(X)
+        if self._organ.lumen:
+            right, below = X - 0.15 - 0.1 * sway[4], Y + 0.1 - 0.1 * sway[6]
+            radius = np.hypot(right, below) * (1 + 0.12 * np.sin(3 * np.arctan2(below, right) + sway[0])) + 0.02
+            fold = np.tanh((0.3 + 0.05 * sway[5] + 0.3 * right - radius) * 60)
+            x, y, folds = X * (1.2 + 0.1 * fold), Y * (1.2 + 0.1 * fold), -3 * fold
+            depth = 1.15 + 0.15 * fold + 0.01 / (radius + 0.02) ** 2
+        across = SIDE / 2 + 150 * sway[0] + scale * (x * float(np.cos(turn)) - y * float(np.sin(turn)))
+        down = SIDE / 2 + 150 * sway[1] + scale * (x * float(np.sin(turn)) + y * float(np.cos(turn)))
+        seen = cv2.remap(self._map, across, down, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT_101)
+
+        slope_y, slope_x = np.gradient(cv2.GaussianBlur(seen[..., 3] + folds, (0, 0), 1.0))
+        facing = 1 / np.sqrt(1 + (slope_x + 0.5 * X) ** 2 + (slope_y + 0.5 * Y) ** 2)
+        glints = 260 * np.clip((facing - 0.9993) * 2500, 0, 1) + 22 * facing**40
+        picture = (seen[..., :3] * (0.35 + 0.8 * facing[..., None]) + glints[..., None]) / depth[..., None]
+        if not self._organ.lumen:
+            _draw_instrument(
+                picture, (0.2 * sway[4], 0.15 * sway[5]), -0.5 + 0.4 * sway[6] + self._phases[7] // 3 * 3.6
+            )
+        return np.asarray(cv2.GaussianBlur(picture, (0, 0), 0.8), np.float32)
+
+
+def _vessels(rng: np.random.Generator, count: int) -> Field:
+    canvas = np.zeros((SIDE, SIDE), np.uint8)
+    growing = [(rng.uniform(0, SIDE, 2), rng.uniform(0, 2 * np.pi), rng.uniform(1, 3)) for _ in range(count)]
+    while growing:
+        start, heading, width = growing.pop()
+        headings = heading + np.cumsum(rng.normal(0, 0.35, 10))
+        path = start + np.cumsum(np.c_[np.cos(headings), np.sin(headings)] * (1.5 + width), axis=0)
+        cv2.polylines(canvas, [path.astype(np.int32)], False, (60 + 35 * width,), max(1, round(width)), cv2.LINE_AA)
+        if width > 0.9:
+            growing += [(path[-1], headings[-1] + turn, width * 0.7) for turn in (-0.5, 0.5)]
+    return np.asarray(cv2.GaussianBlur(canvas, (0, 0), 1.1) / 255, np.float32)
+
+
+def _draw_instrument(picture: Field, tip: tuple[float, float], angle: float) -> None:
+    """A dark shaft with steel jaws, wider where it is nearer the scope."""
+    along = (X - tip[0]) * np.cos(angle) + (Y - tip[1]) * np.sin(angle)
+    across = (Y - tip[1]) * np.cos(angle) - (X - tip[0]) * np.sin(angle)
+    offset = across / (0.012 + 0.13 * np.sqrt(np.clip(along, 0, None)) * np.clip(along * 6, 0, 1))
+    cover = np.clip((1 - abs(offset)) * 8, 0, 1) * np.clip(along * 200, 0, 1)
+    shadow = np.exp(-((offset - 1) ** 2)) * np.clip(along * 20, 0, 1)
+    shade = np.sqrt(np.clip(1 - offset**2, 0, 1))
+    metal = np.where(along < 0.22, 150 * shade + 120 * shade**40, 20 + 45 * shade + 60 * shade**30)
+    picture *= (1 - 0.3 * shadow)[..., None]
+    picture += cover[..., None] * (metal[..., None] * np.array([1.0, 0.9, 0.88]) - picture)

@@ -1,0 +1,98 @@
+"""Writes that a kill cannot leave half done, and the keys that name their results."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from lemonkit.errors import LemonError
+
+PARTIAL = ".partial"
+LOCK = ".lock"
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Yield a path at which to write a file or a folder. It replaces `target` once it is whole."""
+    partial = target.with_name(f".{target.name}{PARTIAL}")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _remove(partial)
+    try:
+        yield partial
+        for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
+            with file.open("rb") as written:
+                os.fsync(written.fileno())
+        if partial.is_dir() and target.exists():
+            discard(target)  # a folder cannot be renamed over another
+        partial.replace(target)
+    finally:
+        _remove(partial)
+
+
+def discard(path: Path) -> None:
+    """Delete a file or folder, so that a kill leaves all of it or nothing under its name."""
+    if not path.name.endswith(PARTIAL):
+        doomed = path.with_name(f".{path.name}.old{PARTIAL}")
+        _remove(doomed)
+        path = path.rename(doomed)
+    _remove(path)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(value, indent=2) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise LemonError(f"{path}: not valid JSON: {error}") from None
+
+
+def read_manifest(path: Path, version: int) -> dict[str, Any]:
+    """The JSON file that describes a data set or a run, if this release can read its format."""
+    manifest = read_json(path)
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
+        raise LemonError(f"{path}: not written by lemonkit")
+    if manifest["format"] > version:
+        raise LemonError(f"{path}: format {manifest['format']} needs a newer lemonkit; this one reads {version}")
+    return manifest
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other commands out of `folder`. The system frees the lock if this process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / LOCK, is_singleton=True)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise LemonError(f"{folder}: another command is writing here") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def key_of(*parts: Any) -> str:
+    """A short name for all that a result depends on."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def content_key(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -1,0 +1,34 @@
+"""RGB pictures as H x W x 3 arrays: reading, writing and resizing."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from lemonkit.errors import LemonError
+
+Picture = NDArray[np.uint8]
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+
+
+def decode_image(data: bytes, name: object) -> Picture:
+    picture = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB) if data else None
+    if picture is None:
+        raise LemonError(f"{name}: not a readable image")
+    return np.asarray(picture, np.uint8)
+
+
+def read_image(path: Path) -> Picture:
+    return decode_image(path.read_bytes(), path)
+
+
+def encode_jpeg(picture: Picture, quality: int) -> bytes:
+    bgr = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def resize(picture: Picture, width: int, height: int) -> Picture:
+    shrinks = width <= picture.shape[1] and height <= picture.shape[0]
+    interpolation = cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
+    return np.asarray(cv2.resize(picture, (width, height), interpolation=interpolation), np.uint8)

@@ -1,0 +1,88 @@
+"""The stages of a recipe, alone and in a row. Calling one again resumes it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lemonkit.curation import curate_videos
+from lemonkit.dataset import Dataset, open_dataset
+from lemonkit.errors import LemonError
+from lemonkit.evaluation import BenchmarkResult, Extractor, LabelFree, load_benchmark, measure_without_labels, probe
+from lemonkit.files import locked, write_json
+from lemonkit.plugins.backbones import Backbone
+from lemonkit.plugins.evaluation import Benchmark
+from lemonkit.recipes import Recipe, load_recipe
+from lemonkit.report import write_report
+from lemonkit.training import Run, train, world_size
+
+AnyPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What `run` made. `benchmark` is None unless one was named."""
+
+    dataset: Dataset
+    backbone: Path
+    report: Path
+    label_free: LabelFree | None
+    benchmark: BenchmarkResult | None
+
+
+def curate(inputs: AnyPath | Sequence[AnyPath], output: AnyPath, recipe: Recipe | None = None) -> Dataset:
+    """Add videos, or folders of them, to the data set at `output`."""
+    if world_size() > 1:
+        raise LemonError("only pretraining runs under torchrun; curate first, then launch `lemon pretrain`")
+    recipe = recipe or load_recipe()
+    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
+    return curate_videos(paths, Path(output), recipe.curation(), recipe.device)
+
+
+def pretrain(dataset: Dataset | AnyPath, output: AnyPath, recipe: Recipe | None = None) -> Run:
+    """Train on a data set's selected frames, and write `output/backbone`."""
+    recipe = recipe or load_recipe()
+    dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+    return train(dataset, Path(output), recipe.pretraining(), recipe.device)
+
+
+def evaluate(
+    backbone: AnyPath, benchmark: str, data: AnyPath, recipe: Recipe | None = None, *, output: AnyPath | None = None
+) -> BenchmarkResult:
+    """Score a frozen backbone with the recipe's heads. `output` keeps the features and the results."""
+    recipe = recipe or load_recipe()
+    name, cache = os.fspath(backbone), Path(output, "evaluation") if output else None
+    extractor = Extractor(name, Backbone.named(name, recipe.backbone), recipe.device, recipe.seed, cache)
+    labelled = load_benchmark(recipe.part(Benchmark, benchmark), Path(data))
+    return probe([extractor], benchmark, labelled, recipe.evaluation(), cache)
+
+
+def run(
+    inputs: AnyPath | Sequence[AnyPath],
+    output: AnyPath,
+    recipe: Recipe | None = None,
+    *,
+    benchmark: str | None = None,
+    data: AnyPath | None = None,
+    note: str | None = None,
+) -> Outcome:
+    """Curate, pretrain, compare the starting and the trained backbone, and report. `note` heads the report."""
+    recipe, folder = recipe or load_recipe(), Path(output)
+    if (benchmark is None) != (data is None):
+        raise LemonError("a benchmark needs both its name (--benchmark) and its folder (--data)")
+    Run.check_folder(folder)
+    labelled = load_benchmark(recipe.part(Benchmark, benchmark), Path(data)) if benchmark and data else None
+
+    dataset = curate(inputs, folder / "dataset", recipe)
+    with locked(folder):
+        training = pretrain(dataset, folder, recipe)
+        cache = folder / "evaluation"
+        backbones = {"starting": recipe.pretraining().backbone, "trained": Backbone.named(str(training.backbone))}
+        extractors = [Extractor(label, part, recipe.device, recipe.seed, cache) for label, part in backbones.items()]
+        label_free = measure_without_labels(extractors, dataset, recipe.evaluate.frame_pairs)
+        scores = probe(extractors, benchmark, labelled, recipe.evaluation(), cache) if benchmark and labelled else None
+
+        results = {"label_free": label_free, "benchmark": scores}
+        write_json(folder / "results.json", {name: result and result.model_dump() for name, result in results.items()})
+        write_report(folder / "report.html", dataset, training, label_free, scores, note)
+    return Outcome(dataset, training.backbone, folder / "report.html", label_free, scores)

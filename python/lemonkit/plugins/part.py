@@ -1,0 +1,41 @@
+"""The base of every component: its fields are its options."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from pydantic import PrivateAttr
+
+from lemonkit.errors import LemonError
+from lemonkit.options import Options
+from lemonkit.plugins.registry import Entry, registry
+
+
+class Part(Options):
+    """A component with its options set. Creating one must be cheap; load models on first use."""
+
+    kind: ClassVar[str]
+    _entry: Entry = PrivateAttr()
+
+    @classmethod
+    def create(cls, name: str, options: Mapping[str, Any] | None = None) -> Self:
+        """The registered component of this kind and name."""
+        entry = registry().find(cls.kind, name)
+        factory = entry.load()
+        if not (isinstance(factory, type) and issubclass(factory, cls)):
+            raise LemonError(f"the {cls.kind} {name!r} of {entry.package} must be a subclass of {cls.__name__}")
+        part = factory.parse(options or {}, f"{cls.kind}.{name}.")
+        part._entry = entry
+        return part
+
+    @property
+    def name(self) -> str:
+        return self._entry.name
+
+    def settings(self) -> dict[str, Any]:
+        """All that this part's results depend on. Override it if an option names a file."""
+        return self.model_dump(mode="json")
+
+    def record(self) -> dict[str, Any]:
+        """What data sets and runs keep of this part."""
+        entry = self._entry
+        return {"name": entry.name, "package": entry.package, "version": entry.version, "options": self.settings()}

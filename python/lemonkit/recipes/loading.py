@@ -1,0 +1,75 @@
+"""Reads a recipe, and lays the user's changes over it."""
+
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from lemonkit.errors import LemonError, suggestion
+from lemonkit.recipes.recipe import Recipe
+from lemonkit.training import choose_device
+
+BASE = "adapt"
+LARGEST_FILE = 1 << 20
+Table = dict[str, Any]
+
+
+def load_recipe(
+    recipe: str | os.PathLike[str] = BASE,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    filters: Sequence[str] = (),
+    device: str | None = None,
+) -> Recipe:
+    """A built-in recipe by name, or a TOML file of what differs from `adapt`.
+
+    `settings` maps dotted keys, such as "pretrain.steps", to values. `filters` are added to the recipe's.
+    """
+    layers = [_read(BASE), _read(os.fspath(recipe))]
+    changes: Table = {}
+    for key, value in (settings or {}).items():
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        changes = _merge(changes, value)
+    layers.append(changes)
+    device = choose_device(device or str(changes.get("device", layers[1].get("device", "auto"))))
+
+    merged: Table = {}
+    for layer in layers:
+        on_cpu = layer.pop("cpu", {})
+        if not isinstance(on_cpu, dict):
+            raise LemonError("cpu must be a table of the settings that apply on a CPU")
+        merged = _merge(_merge(merged, layer), on_cpu if device == "cpu" else {})
+    result = Recipe.parse(merged | {"device": device})
+    if filters:
+        result = Recipe.parse(_merge(result.model_dump(), {"curate": {"filters": [*result.curate.filters, *filters]}}))
+    result.check_parts()
+    return result
+
+
+def _read(name: str) -> Table:
+    files = resources.files(__package__).iterdir()
+    built_in = {file.name.removesuffix(".toml"): file for file in files if file.name.endswith(".toml")}
+    if name in built_in:
+        return tomllib.loads(built_in[name].read_text())
+    path = Path(name)
+    if not path.is_file():
+        raise LemonError(f"{name}: no such recipe or file; {suggestion(name, built_in)}")
+    if path.stat().st_size > LARGEST_FILE:
+        raise LemonError(f"{name}: a recipe may have at most {LARGEST_FILE >> 20} MB")
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise LemonError(f"{name}: a recipe must be saved as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise LemonError(f"{name}: not valid TOML: {error}") from None
+
+
+def _merge(base: Table, changes: Table) -> Table:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if both_tables else value
+    return merged

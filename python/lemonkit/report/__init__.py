@@ -1,0 +1,46 @@
+"""The HTML report: one file, with no scripts, no network, no file names and no picture of a rejected frame."""
+
+import json
+from pathlib import Path
+
+import jinja2
+
+from lemonkit.dataset import Dataset
+from lemonkit.evaluation import BenchmarkResult, LabelFree
+from lemonkit.files import atomic
+from lemonkit.report import curation, curves
+from lemonkit.training import Run
+
+
+def write_report(
+    path: Path,
+    dataset: Dataset,
+    run: Run,
+    label_free: LabelFree | None,
+    benchmark: BenchmarkResult | None,
+    note: str | None = None,
+) -> None:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"clock": curation.clock, "count": "{:,}".format}
+    html = pages.get_template("report.html").render(
+        note=note,
+        counts=dataset.counts(),
+        footage=sum(dataset.videos["duration"].to_pylist()),
+        unreadable=dataset.sources["video"].null_count,
+        funnel=curation.funnel(dataset),
+        timelines=curation.timelines(dataset),
+        balance=curation.balance(dataset),
+        curves=curves.curves(run.metrics()),
+        training=run.recipe,
+        label_free=label_free,
+        benchmark=benchmark,
+        settings=json.dumps({"curate": dataset.recipe, "pretrain": run.recipe}, indent=2),
+    )
+    with atomic(path) as partial:
+        partial.write_text(html, encoding="utf-8")
