@@ -19,7 +19,7 @@ GLOBAL_VIEWS = 2
 
 
 class Dino(Objective):
-    """`momentum` is the teacher's at the start; it rises to 1."""
+    """`momentum` is the teacher's at the start; it rises to 1. `koleo` weighs DINOv2's term that spreads features."""
 
     prototypes: PositiveInt = 65536
     hidden: PositiveInt = 2048
@@ -28,6 +28,7 @@ class Dino(Objective):
     teacher_temperature: PositiveFloat = 0.04
     momentum: float = Field(0.996, ge=0, le=1)
     centre_momentum: float = Field(0.9, ge=0, le=1)
+    koleo: float = Field(0.0, ge=0)
 
     def build(self, encoder: Encoder) -> Learner:
         return DinoLearner(self, encoder)
@@ -69,10 +70,13 @@ class DinoLearner(Learner):
 
     def forward(self, views: Sequence[Tensor], progress: float) -> dict[str, Tensor]:
         targets = self._targets(views[:GLOBAL_VIEWS])
-        logits = self.student_head(_encode(self.student, views)) / self._options.student_temperature
-        # The first falls to 0 or rises to log(prototypes) in a collapse; the second then equals it.
+        features = _encode(self.student, views)
+        loss = cross_view_loss(self.student_head(features) / self._options.student_temperature, targets)
+        if self._options.koleo and len(views[0]) > 1:
+            loss = loss + self._options.koleo * koleo_loss(features[:GLOBAL_VIEWS])
+        # In a collapse the two entropies meet, at 0 or at log(prototypes).
         return {
-            "loss": cross_view_loss(logits, targets),
+            "loss": loss,
             "target_entropy": torch.special.entr(targets).sum(-1).mean(),
             "batch_entropy": torch.special.entr(targets.mean((0, 1))).sum(),
         }
@@ -117,3 +121,14 @@ def cross_view_loss(logits: Tensor, targets: Tensor) -> Tensor:
     all_pairs = (targets.sum(0) * log_chances.sum(0)).sum(-1)
     same_view = (targets * log_chances[: len(targets)]).sum((0, -1))
     return -(all_pairs - same_view).mean() / (len(targets) * (len(logits) - 1))
+
+
+def koleo_loss(features: Tensor) -> Tensor:
+    """Minus the mean log distance to the nearest other frame of this rank's batch, summed over the views."""
+    with torch.autocast(features.device.type, enabled=False):
+        unit = functional.normalize(features.float(), dim=-1)
+        similarities = unit.detach() @ unit.detach().mT
+        similarities.diagonal(dim1=1, dim2=2).fill_(-2)
+        nearest = unit.take_along_dim(similarities.argmax(-1, keepdim=True), dim=1)
+        # The floor keeps two equal frames from giving an infinite loss.
+        return -((unit - nearest).square().sum(-1) + 1e-8).log().mean(-1).sum() / 2

@@ -1,0 +1,46 @@
+# Every target installs and builds what it needs first.
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH):$(HOME)/.cargo/bin
+export VIRTUAL_ENV := $(CURDIR)/.venv
+export PYO3_PYTHON := $(BIN)/python
+export LEMON_TEST_DATA ?= $(abspath ../shared/data)
+PYTHON ?= python3
+
+.PHONY: setup demo lint test bench wheel lock
+
+setup:
+	@scripts/install-system-packages $(PYTHON)
+	@test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet uv; }
+	$(BIN)/uv pip install --quiet --compile-bytecode --requirements requirements.lock
+	$(BIN)/maturin develop --release --locked --uv --quiet
+
+demo: setup
+	$(BIN)/lemon demo
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest lemon_core._native
+	$(BIN)/lint-imports --no-logo
+	env cargo fmt --check
+	env cargo clippy --locked --all-targets -- --deny warnings
+	env cargo clippy --locked --package lemon_core --no-default-features -- --deny warnings
+
+test: lint
+	env cargo test --locked --workspace --exclude lemon_core
+	$(BIN)/pytest
+
+bench: setup
+	$(BIN)/uv pip install --quiet --requirements benchmarks/requirements.lock
+	$(BIN)/python benchmarks/decoding.py
+	$(BIN)/python benchmarks/clustering.py
+
+wheel: setup
+	$(BIN)/maturin build --release --locked --out dist
+
+lock:
+	$(BIN)/uv pip compile $(LOCK) pyproject.toml --group dev --output-file requirements.lock
+	$(BIN)/uv pip compile $(LOCK) --group bench --constraints requirements.lock --output-file benchmarks/requirements.lock
+
+LOCK := --quiet --universal --python-version 3.11 --no-header --no-annotate

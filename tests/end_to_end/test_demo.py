@@ -1,0 +1,18 @@
+import json
+from pathlib import Path
+
+from commands import lemon
+
+
+def test_the_demo_curates_trains_and_scores_its_synthetic_footage(tmp_path):
+    result = lemon("demo", "-o", tmp_path, "--steps", 2, "--set", "evaluate.frame_pairs=8", "--json")
+    outcome = json.loads(result.stdout)
+    files = {Path(file["path"]).stem: file for file in outcome["dataset"]["files"]}
+    assert files.pop("lecture")["rejected"] == "not-endoscopy"
+    assert all(file["sampled"] / 2 < file["kept"] < file["sampled"] for file in files.values())
+    for score in outcome["benchmark"]["scores"]:
+        start, trained = (score["backbones"][name]["value"] for name in ("starting", "trained"))
+        assert start > 0.8
+        assert score["change"]["value"] == trained - start
+    assert "Synthetic" in result.stderr
+    assert "Synthetic" in (tmp_path / "report.html").read_text()

@@ -1,0 +1,81 @@
+"""The main job, on all the real videos, with the default recipe but fewer training steps."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+
+import lemonkit
+from clips import ffmpeg
+from commands import LEMON, kill_once
+
+
+@pytest.fixture(scope="module")
+def job(real_data, tmp_path_factory):
+    """Killed part of the way through curation, then run to its end."""
+    bad, output = tmp_path_factory.mktemp("bad"), tmp_path_factory.mktemp("out")
+    (bad / "empty.mp4").touch()
+    (bad / "text.mp4").write_text("not a video")
+    ffmpeg("-f", "lavfi", "-i", "sine=d=1", bad / "audio.mp4")
+    arguments = ["run", real_data / "videos", bad, "-o", output, "--steps", "6", "--set", "evaluate.frame_pairs=24"]
+    kill_once(lambda: len(list(output.glob("dataset/videos/*/frames-*"))) >= 3, *arguments)
+    return arguments, output, subprocess.run([*LEMON, *arguments, "--json"], capture_output=True, text=True, check=True)
+
+
+@pytest.fixture(scope="module")
+def frames(job):
+    """The frames table, with each row's file name."""
+    dataset = lemonkit.open_dataset(job[1] / "dataset")
+    names = {row["video"]: Path(row["path"]).name for row in dataset.sources.to_pylist()}
+    return [row | {"name": names[row["video"]]} for row in dataset.frames.to_pylist()]
+
+
+def test_every_endoscopic_video_gives_frames_and_no_other_does(real_data, frames):
+    expected = {path.name for path in (real_data / "videos/endoscopic").iterdir()}
+    assert {frame["name"] for frame in frames if frame["kept"]} == expected
+    assert np.mean([frame["kept"] for frame in frames]) > 0.93
+
+
+def test_nothing_from_outside_the_body_is_kept(frames):
+    span = [frame for frame in frames if frame["name"] == "cholec01_part2.mp4" and 317.4 <= frame["time"] <= 329.3]
+    assert len(span) >= 11
+    assert not any(frame["kept"] for frame in span)
+
+
+def test_the_overlap_of_two_cuts_is_found(frames):
+    cuts = {"cholec43_a.mp4", "cholec43_b.mp4"}
+    twins = [(frame, frames[frame["duplicate_of"]]) for frame in frames if frame["reason"] == "near-duplicate"]
+    across = [pair for pair in twins if {frame["name"] for frame in pair} == cuts]
+    assert len(across) >= 18  # of the 24 seconds that they share
+    assert np.median([abs(one["time"] - other["time"]) for one, other in across]) == pytest.approx(8, abs=0.5)
+
+
+def test_bad_files_are_reported_by_name(job):
+    for name in "empty.mp4", "text.mp4", "audio.mp4":
+        assert f"{name}: " in job[2].stderr
+    assert sum(file["error"] is not None for file in json.loads(job[2].stdout)["dataset"]["files"]) == 3
+
+
+def test_timm_loads_a_backbone_that_has_not_collapsed(job):
+    model = timm.create_model(f"local-dir:{job[1] / 'backbone'}", pretrained=True)
+    assert model(torch.zeros(1, 3, 224, 224)).shape == (1, 384)
+    ranks = json.loads(job[2].stdout)["label_free"]["effective_rank"]
+    assert ranks["trained"] != ranks["starting"]
+    assert ranks["trained"] > 0.9 * ranks["starting"]
+
+
+def test_a_second_run_stores_nothing_new(job):
+    arguments, output, first = job
+
+    def written():
+        summaries = {"sources.parquet", "report.html", "results.json", ".lock"}
+        files = (path for path in output.rglob("*") if path.is_file() and path.name not in summaries)
+        return {path: path.stat().st_mtime_ns for path in files}
+
+    before = written()
+    assert subprocess.check_output([*LEMON, *arguments, "--json"], text=True) == first.stdout
+    assert written() == before

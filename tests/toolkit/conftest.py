@@ -1,0 +1,21 @@
+import pytest
+
+import lemonkit
+from lemonkit.demo.footage import inside, slide, theatre, write_video
+
+
+@pytest.fixture(scope="session")
+def videos(tmp_path_factory):
+    """Synthetic. `SMITH_a` is outside the body from 7 s to 9 s. The names must reach nothing but `sources`."""
+    folder = tmp_path_factory.mktemp("archive") / "SMITH"
+    folder.mkdir()
+    write_video(folder / "SMITH_a.mp4", [(7, inside("fat", 2)), (2, theatre), (7, inside("fat", 5))])
+    write_video(folder / "SMITH_b.mp4", [(8, inside("bowel", 4))])
+    write_video(folder / "SMITH_talk.mp4", [(2, slide)])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def dataset(videos, tmp_path_factory):
+    """Tests that change it work on a copy."""
+    return lemonkit.curate(videos, tmp_path_factory.mktemp("curated") / "dataset")
