@@ -5,6 +5,38 @@ import subprocess
 import numpy as np
 
 WIDTH, HEIGHT, BITS = 160, 96, 10
+X264 = "-c:v libx264 -pix_fmt yuv420p"
+X265 = "-c:v libx265 -pix_fmt yuv420p -x265-params log-level=none:keyint=24"
+ENCODINGS = {
+    "h264.mp4": f"{X264} -g 30 -bf 3 -x264-params b-adapt=0",
+    "h264_open_gop.mp4": f"{X264} -bf 3 -x264-params open-gop=1:keyint=18:b-adapt=0",
+    "h264_no_b.mov": f"{X264} -g 15 -bf 0",
+    "h264_intra_refresh.mp4": f"{X264} -x264-params intra-refresh=1:keyint=20",
+    "h264.mkv": f"{X264} -g 30",
+    "h264.ts": f"{X264} -g 30",
+    "h264.avi": f"{X264} -g 30 -x264-params b-adapt=0",
+    "h264_fragmented.mp4": f"{X264} -g 20 -movflags frag_keyframe+empty_moov",
+    "h264_late_start.mkv": f"{X264} -g 30 -output_ts_offset 100",
+    "hevc.mp4": X265,
+    "hevc_layers.mkv": f"{X265}:temporal-layers=1",
+    "vp8.webm": "-c:v libvpx -g 30 -b:v 1M",
+    "vp9.webm": "-c:v libvpx-vp9 -g 30 -pix_fmt yuv420p -cpu-used 5",
+    "av1.mp4": "-c:v libaom-av1 -g 30 -pix_fmt yuv420p -cpu-used 8 -row-mt 1",
+    "mpeg2.ts": "-c:v mpeg2video -g 12 -bf 2 -q:v 4",
+    "mpeg2.mkv": "-c:v mpeg2video -g 12 -bf 2 -q:v 4",
+    "mpeg4.mp4": "-c:v mpeg4 -g 20 -bf 2 -q:v 4",
+    "hevc.ts": X265,
+    "h264_raw.h264": f"{X264} -g 30",
+    "h264_negative_cts.mp4": f"{X264} -g 30 -movflags negative_cts_offsets",
+    "h264_intra.mp4": f"{X264} -g 1",
+    "mpeg1.mpg": "-c:v mpeg1video -g 12 -bf 2 -q:v 4",
+    "mpeg2.vob": "-c:v mpeg2video -g 12 -bf 2 -q:v 4",
+    "mpeg2.mxf": "-c:v mpeg2video -g 12 -bf 2 -q:v 4",
+    "mpeg4.avi": "-c:v mpeg4 -g 20 -bf 2 -q:v 4",
+    "wmv2.wmv": "-c:v wmv2 -g 20 -q:v 4",
+    "mjpeg.avi": "-c:v mjpeg -q:v 4",
+    "prores.mov": "-c:v prores",
+}
 
 
 def ffmpeg(*arguments, stdin=None):

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 
 use lemon_image::Image;
-use lemon_video::{Damage, Error, Frames, Next, ReadOptions};
+use lemon_video::{Damage, Error, Frames, Info, Next, ReadOptions};
 use numpy::{IntoPyArray, PyArray3, PyArrayMethods};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -21,6 +21,7 @@ type Spans = Vec<(f64, f64)>;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Sampler>()?;
     module.add_function(wrap_pyfunction!(probe, module)?)?;
+    module.add_function(wrap_pyfunction!(scan, module)?)?;
     module.add_function(wrap_pyfunction!(frames_at, module)?)?;
     module.add_function(wrap_pyfunction!(storyboard, module)?)
 }
@@ -54,9 +55,19 @@ fn spans(damage: Vec<Damage>) -> Spans {
 }
 
 #[pyfunction]
-fn probe(py: Python<'_>, path: PathBuf) -> PyResult<(usize, usize, f64, f64, String, String)> {
-    let info = read(py, &path, |_| lemon_video::probe(&path))?;
-    Ok((info.width, info.height, info.duration, info.fps, info.codec, info.container))
+fn probe(
+    py: Python<'_>,
+    path: PathBuf,
+) -> PyResult<(usize, usize, f64, f64, String, String, bool)> {
+    let Info { width, height, duration, fps, codec, container, interlaced, .. } =
+        read(py, &path, |_| lemon_video::probe(&path))?;
+    Ok((width, height, duration, fps, codec, container, interlaced))
+}
+
+#[pyfunction]
+fn scan(py: Python<'_>, path: PathBuf) -> PyResult<(usize, usize, f64, Spans)> {
+    let contents = read(py, &path, |stop| lemon_video::scan(&path, stop))?;
+    Ok((contents.frames, contents.keyframes, contents.duration, spans(contents.damage)))
 }
 
 #[pyfunction]

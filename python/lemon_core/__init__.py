@@ -18,10 +18,12 @@ from lemon_core.video import (
     DamagedVideoWarning,
     Frame,
     FrameIterator,
+    VideoContents,
     VideoInfo,
     frames_at,
     probe,
     sample_frames,
+    scan,
     storyboard,
 )
 
@@ -32,6 +34,7 @@ __all__ = [
     "FrameIterator",
     "Hierarchy",
     "KMeans",
+    "VideoContents",
     "VideoError",
     "VideoInfo",
     "deduplicate",
@@ -42,5 +45,6 @@ __all__ = [
     "probe",
     "representatives",
     "sample_frames",
+    "scan",
     "storyboard",
 ]

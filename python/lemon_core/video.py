@@ -30,6 +30,17 @@ class VideoInfo:
     fps: float
     codec: str
     container: str
+    interlaced: bool
+
+
+@dataclass(frozen=True)
+class VideoContents:
+    """What a file's packets show, which holds even where its header is wrong."""
+
+    frames: int
+    keyframes: int
+    duration: float
+    damage: list[Span]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +76,12 @@ def probe(path: AnyPath) -> VideoInfo:
     """Read a video's header. Raises VideoError, with the cause, if the file is no readable video."""
     name = _name(path)
     return VideoInfo(*_native.probe(name))
+
+
+def scan(path: AnyPath) -> VideoContents:
+    """Read every packet, and decode none. It finds cuts and holes, but not every error that a decoder would."""
+    name = _name(path)
+    return VideoContents(*_native.scan(name))
 
 
 def sample_frames(

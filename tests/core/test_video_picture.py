@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import lemon_core as lc
-from clips import HEIGHT, WIDTH, encode, numbered, reference_frames
+from clips import HEIGHT, WIDTH, encode, ffmpeg, number_of, numbered, reference_frames
+from fields import field_coded_h264
 
 TISSUE = (200, 60, 50)
 
@@ -38,7 +39,7 @@ def test_rotation_matches_ffmpeg(tmp_path, turn):
 
 def test_wide_pixels_are_made_square(tmp_path):
     path = numbered(tmp_path / "clip.mp4", "-pix_fmt yuv420p -vf setsar=3/2", count=50)
-    assert lc.probe(path) == lc.VideoInfo(240, HEIGHT, 2.0, 25.0, "h264", "mov")
+    assert lc.probe(path) == lc.VideoInfo(240, HEIGHT, 2.0, 25.0, "h264", "mov", interlaced=False)
     assert next(lc.sample_frames(path)).pixels.shape == (HEIGHT, 240, 3)
 
 
@@ -46,4 +47,56 @@ def test_interlaced_frames_have_no_combing(tmp_path):
     frames = np.full((4, 64, 64, 3), 40, np.uint8)
     frames[:, 1::2] = 200
     path = encode(tmp_path / "clip.mp4", frames, "-pix_fmt yuv420p -crf 5 -vf setfield=tff -flags +ildct+ilme")
+    assert lc.probe(path).interlaced
     assert np.abs(lc.frames_at(path, [0])[0].pixels.astype(int) - 40).max() <= 4
+
+
+@pytest.mark.parametrize(("coding", "name"), [("frames", "clip.ts"), ("frames", "clip.mp4"), ("fields", "clip.ts")])
+def test_interlaced_video_counts_frames_not_fields(tmp_path, name, coding):
+    if coding == "frames":
+        numbered(tmp_path / name, "-pix_fmt yuv420p -g 10 -vf setfield=tff -flags +ildct+ilme", count=50)
+    else:
+        (tmp_path / "raw.h264").write_bytes(field_coded_h264(50))
+        ffmpeg("-i", tmp_path / "raw.h264", "-c", "copy", "-bsf:v", "setts=ts=N*1800", tmp_path / name)
+    assert lc.probe(tmp_path / name).fps == pytest.approx(25)
+    assert lc.scan(tmp_path / name).frames == 50
+    assert [number_of(frame.pixels) for frame in lc.sample_frames(tmp_path / name, fps=25)] == list(range(50))
+    assert [number_of(frame.pixels) for frame in lc.frames_at(tmp_path / name, [1.9, 0.5])] == [47, 12]
+
+
+@pytest.mark.parametrize("options", ["-pix_fmt yuv444p", "-c:v libvpx-vp9 -pix_fmt yuv420p"])
+def test_odd_sizes_match_ffmpeg(tmp_path, options):
+    path = numbered(tmp_path / "clip.mkv", f"{options} -s 161x97", count=2)
+    assert (
+        np.abs(
+            lc.frames_at(path, [0])[0].pixels.astype(int) - reference_frames(path, 161, 97, "-sws_flags bilinear")[0]
+        ).mean()
+        < 1
+    )
+
+
+@pytest.mark.parametrize("matrix", ["bt709", "bt601"])
+@pytest.mark.parametrize("size", [(64, 64), (1280, 720)])
+def test_untagged_colour_is_read_as_ffmpeg_reads_it(tmp_path, matrix, size):
+    frames = np.full((1, *size[::-1], 3), TISSUE, np.uint8)
+    path = encode(tmp_path / "red.mp4", frames, f"-vf scale=out_color_matrix={matrix} -pix_fmt yuv420p")
+    expected = reference_frames(path, *size)[0, 0, 0]
+    assert np.abs(lc.frames_at(path, [0], (16, 16))[0].pixels.astype(int) - expected).max() <= 3
+
+
+def test_a_ten_bit_ramp_keeps_every_grey(tmp_path):
+    ramp = np.broadcast_to(np.arange(256, dtype=np.uint8)[:, None], (1, 32, 256, 3))
+    path = encode(tmp_path / "ramp.mp4", ramp, "-pix_fmt yuv420p10le -qp 0")
+    assert np.abs(lc.frames_at(path, [0])[0].pixels.astype(int) - ramp[0]).max() <= 3
+
+
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.mkv"])
+def test_the_largest_moving_stream_is_read(tmp_path, name):
+    small = numbered(tmp_path / "small.mp4", "-pix_fmt yuv420p -s 80x48", first=500)
+    ffmpeg("-f", "lavfi", "-i", "color=red:640x480", "-frames:v", 1, tmp_path / "cover.jpg")
+    inputs = ["-f", "lavfi", "-i", "sine=d=4", "-i", small, "-i", numbered(tmp_path / "main.mp4")]
+    cover = ["-i", tmp_path / "cover.jpg", "-map", 3, "-disposition:v:0", "attached_pic"]
+    if name.endswith("mkv"):
+        cover = ["-attach", tmp_path / "cover.jpg", "-metadata:s:t", "mimetype=image/jpeg"]
+    ffmpeg(*inputs, *cover, "-map", 0, "-map", 1, "-map", 2, "-c:v", "copy", tmp_path / name)
+    assert [number_of(frame.pixels) for frame in lc.sample_frames(tmp_path / name)] == [0, 25, 50, 75]

@@ -1,35 +1,14 @@
 """The right frame for each time, whatever is skipped on the way."""
 
+import struct
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import lemon_core as lc
-from clips import HEIGHT, WIDTH, ffmpeg, number_of, numbered, reference_frames
-
-X264 = "-c:v libx264 -pix_fmt yuv420p"
-X265 = "-c:v libx265 -pix_fmt yuv420p -x265-params log-level=none:keyint=24"
-ENCODINGS = {
-    "h264.mp4": f"{X264} -g 30 -bf 3 -x264-params b-adapt=0",
-    "h264_open_gop.mp4": f"{X264} -bf 3 -x264-params open-gop=1:keyint=18:b-adapt=0",
-    "h264_no_b.mov": f"{X264} -g 15 -bf 0",
-    "h264_intra_refresh.mp4": f"{X264} -x264-params intra-refresh=1:keyint=20",
-    "h264.mkv": f"{X264} -g 30",
-    "h264.ts": f"{X264} -g 30",
-    "h264.avi": f"{X264} -g 30 -x264-params b-adapt=0",
-    "h264_fragmented.mp4": f"{X264} -g 20 -movflags frag_keyframe+empty_moov",
-    "h264_late_start.mkv": f"{X264} -g 30 -output_ts_offset 100",
-    "hevc.mp4": X265,
-    "hevc_layers.mkv": f"{X265}:temporal-layers=1",
-    "vp8.webm": "-c:v libvpx -g 30 -b:v 1M",
-    "vp9.webm": "-c:v libvpx-vp9 -g 30 -pix_fmt yuv420p -cpu-used 5",
-    "mpeg1.mpg": "-c:v mpeg1video -g 12 -bf 2 -q:v 4",
-    "mpeg2.vob": "-c:v mpeg2video -g 12 -bf 2 -q:v 4",
-    "mpeg2.mxf": "-c:v mpeg2video -g 12 -bf 2 -q:v 4",
-    "mpeg4.avi": "-c:v mpeg4 -g 20 -bf 2 -q:v 4",
-    "wmv2.wmv": "-c:v wmv2 -g 20 -q:v 4",
-    "mjpeg.avi": "-c:v mjpeg -q:v 4",
-    "prores.mov": "-c:v prores",
-}
+from clips import ENCODINGS, HEIGHT, WIDTH, X264, ffmpeg, number_of, numbered, reference_frames
 
 
 @pytest.fixture(scope="module", params=ENCODINGS)
@@ -99,3 +78,68 @@ def test_joined_recordings_with_a_clock_reset_and_a_new_size(tmp_path):
 def test_a_storyboard_of_three_frames_repeats_them(tmp_path):
     board = lc.storyboard(numbered(tmp_path / "clip.mp4", count=3), grid=(5, 1), size=(5 * WIDTH, HEIGHT))
     assert [number_of(tile) for tile in np.hsplit(board, 5)] == [0, 0, 1, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["clip.mkv", "clip.mp4", "clip.ts"])
+@pytest.mark.parametrize(("fault", "b_frames"), [("PTS+500/TB", 0), ("PTS+1/25/TB", 0), ("PTS+1/25/TB", 3)])
+def test_one_wrong_timestamp_loses_no_frame_and_changes_no_pixel(tmp_path, name, fault, b_frames):
+    clean = numbered(tmp_path / "clean.mp4", f"{X264} -g 50 -bf {b_frames}", count=200)
+    ffmpeg("-i", clean, "-c", "copy", "-bsf:v", f"setts=pts=if(eq(N\\,70)\\,{fault}\\,PTS):dts=DTS", tmp_path / name)
+    assert lc.scan(tmp_path / name) == lc.VideoContents(200, 4, pytest.approx(8), [])
+    every = list(lc.sample_frames(tmp_path / name, fps=25))
+    assert np.abs([number_of(frame.pixels) - number for number, frame in enumerate(every)]).max() <= 1
+    for number in range(60, 80):
+        np.testing.assert_array_equal(lc.frames_at(tmp_path / name, [number / 25])[0].pixels, every[number].pixels)
+
+
+def test_audio_that_outlasts_the_video_adds_no_frames(tmp_path):
+    ffmpeg("-i", numbered(tmp_path / "v.mp4"), "-f", "lavfi", "-i", "sine=d=9", "-c:v", "copy", tmp_path / "clip.mkv")
+    assert lc.scan(tmp_path / "clip.mkv") == lc.VideoContents(100, 1, pytest.approx(4), [])
+    assert len(list(lc.sample_frames(tmp_path / "clip.mkv"))) == 4
+
+
+@pytest.mark.parametrize("stated", [0.0, 1000.0])
+def test_an_absent_or_short_duration_in_the_header_is_not_believed(tmp_path, stated):
+    path = numbered(tmp_path / "clip.mkv")
+    path.write_bytes(path.read_bytes().replace(struct.pack(">d", 4000), struct.pack(">d", stated), 1))
+    assert lc.probe(path).duration < 2
+    assert [number_of(frame.pixels) for frame in lc.sample_frames(path)] == [0, 25, 50, 75]
+
+
+def test_a_recording_that_starts_between_keyframes_starts_at_the_first(tmp_path):
+    data = numbered(tmp_path / "whole.ts", f"{X264} -g 25 -sc_threshold 0").read_bytes()
+    (tmp_path / "late.ts").write_bytes(data[len(data) // 188 // 6 * 188 :])
+    assert [number_of(frame.pixels) for frame in lc.sample_frames(tmp_path / "late.ts")] == [25, 50, 75]
+
+
+def test_a_storyboard_of_two_keyframes_has_sixteen_spread_frames(tmp_path):
+    path = numbered(tmp_path / "clip.mp4", f"{X264} -g 400 -sc_threshold 0", count=800)
+    assert lc.scan(path).keyframes == 2
+    board = lc.storyboard(path, grid=(16, 1), size=(16 * WIDTH, HEIGHT))
+    assert np.diff([number_of(tile) for tile in np.hsplit(board, 16)]).min() >= 800 / 15 / 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts bytes through /proc")
+def test_a_storyboard_of_two_hours_reads_little_of_the_file(tmp_path):
+    clip = numbered(tmp_path / "clip.mp4", f"{X264} -g 50 -qp 5", count=250)
+    ffmpeg("-stream_loop", 719, "-i", clip, "-c", "copy", tmp_path / "long.mp4")
+    before = bytes_read()
+    lc.storyboard(tmp_path / "long.mp4", threads=2)
+    assert bytes_read() - before < 0.1 * (tmp_path / "long.mp4").stat().st_size
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def test_packed_b_frames_come_in_ffmpegs_order(tmp_path):
+    path = numbered(tmp_path / "clip.avi", "-c:v libxvid -g 20 -bf 2 -q:v 4")
+    numbers = [number_of(frame.pixels) for frame in lc.sample_frames(path, fps=25, tolerance=0.01)]
+    assert numbers == [number_of(frame) for frame in reference_frames(path)]
+
+
+def test_a_keyframe_that_only_the_table_claims_is_not_trusted(tmp_path):
+    path = numbered(tmp_path / "clip.mp4", f"{X264} -g 10 -sc_threshold 0")
+    before, table, after = path.read_bytes().rpartition(b"stss")
+    path.write_bytes(before + table + after.replace(struct.pack(">I", 81), struct.pack(">I", 85), 1))
+    np.testing.assert_array_equal(lc.frames_at(path, [3.5])[0].pixels, reference_frames(path)[87])

@@ -1,7 +1,7 @@
-//! Looks inside H.264 packets that the container calls keyframes.
+//! Looks inside H.264 packets, for two things that containers get wrong.
 //!
-//! Low-latency encoders flag P-frames that only begin a gradual refresh. Decoding from there
-//! gives wrong pixels for a second or so.
+//! Low-latency encoders flag P-frames as keyframes though they only begin a gradual refresh, and
+//! decoding from there gives wrong pixels. Interlaced recorders may put each field in a packet.
 
 use std::ptr::{NonNull, null_mut};
 
@@ -10,12 +10,15 @@ use ffmpeg_next::{Packet, ffi};
 
 use crate::Result;
 use crate::demux::Demuxer;
+use crate::index::Entry;
 
 pub(crate) struct KeyframeCheck {
     parser: NonNull<ffi::AVCodecParserContext>,
     context: Context,
-    /// Whether a packet held one field instead of a frame.
+    /// Whether a packet began with a field instead of a frame.
     pub saw_field: bool,
+    /// Whether the last packet's field, if it still lacks its partner, was the top one.
+    lone_field: Option<bool>,
 }
 
 impl KeyframeCheck {
@@ -31,11 +34,15 @@ impl KeyframeCheck {
         Ok(parser.map(|mut parser| {
             // SAFETY: nothing else has the parser yet.
             unsafe { parser.as_mut().flags |= ffi::PARSER_FLAG_COMPLETE_FRAMES };
-            Self { parser, context, saw_field: false }
+            Self { parser, context, saw_field: false, lone_field: None }
         }))
     }
 
-    pub fn stands_alone(&mut self, packet: &Packet) -> bool {
+    /// Corrects `entry.key`, and sets `entry.second_field`.
+    pub fn correct(&mut self, packet: &Packet, entry: &mut Entry) {
+        if !entry.key && !self.saw_field {
+            return;
+        }
         let data = packet.data().unwrap_or_default();
         let (mut output, mut size) = (null_mut(), 0);
         // SAFETY: the parser and context are ours, and a packet's data has FFmpeg's padding.
@@ -55,12 +62,17 @@ impl KeyframeCheck {
             );
             &*parser
         };
-        self.saw_field |= matches!(
-            parser.picture_structure,
-            ffi::AVPictureStructure::AV_PICTURE_STRUCTURE_TOP_FIELD
-                | ffi::AVPictureStructure::AV_PICTURE_STRUCTURE_BOTTOM_FIELD
-        );
-        parser.pict_type == ffi::AVPictureType::AV_PICTURE_TYPE_I as i32
+        let field = match parser.picture_structure {
+            ffi::AVPictureStructure::AV_PICTURE_STRUCTURE_TOP_FIELD => Some(true),
+            ffi::AVPictureStructure::AV_PICTURE_STRUCTURE_BOTTOM_FIELD => Some(false),
+            _ => None,
+        };
+        self.saw_field |= field.is_some();
+        // Packets that hold both fields all begin with the same one.
+        entry.second_field = field.is_some_and(|top| self.lone_field == Some(!top));
+        self.lone_field = field.filter(|_| !entry.second_field);
+        let intra = parser.pict_type == ffi::AVPictureType::AV_PICTURE_TYPE_I as i32;
+        entry.key &= intra && !entry.second_field;
     }
 }
 

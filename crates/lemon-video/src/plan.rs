@@ -22,17 +22,28 @@ pub(crate) enum Skipping {
     Frames,
     /// Whole GOPs and the ends of GOPs.
     Gops,
-    /// Nothing, because packets and frames do not pair up.
+    /// Nothing, because frames are known only by counting them.
     Nothing,
 }
 
 impl Skipping {
-    pub fn of(demuxer: &Demuxer, index: &Index) -> Self {
-        match demuxer.stream().parameters().id() {
-            _ if !index.order_known || index.has_fields => Self::Nothing,
+    /// What the codec allows.
+    pub fn of(demuxer: &Demuxer) -> Self {
+        match demuxer.codec() {
             Id::H264 | Id::MPEG1VIDEO | Id::MPEG2VIDEO => Self::Frames,
             Id::HEVC if has_one_temporal_layer(demuxer) => Self::Frames,
             _ => Self::Gops,
+        }
+    }
+
+    /// What of that the packets allow.
+    pub fn limited_by(self, index: &Index) -> Self {
+        if !index.order_known {
+            Self::Nothing
+        } else if index.packets.iter().any(|entry| entry.second_field) {
+            Self::Gops
+        } else {
+            self
         }
     }
 }
@@ -59,7 +70,11 @@ pub(crate) fn runs(index: &Index, wanted: &[usize]) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
     for &number in wanted {
         let frame = &index.frames[number];
-        let mut run = Run { packets: frame.start..frame.packet + 1, frames: vec![number] };
+        let rest = index.packets.get(frame.packet + 1).filter(|entry| entry.second_field);
+        let mut run = Run {
+            packets: frame.start..frame.packet + 1 + rest.iter().len(),
+            frames: vec![number],
+        };
         while let Some(mut last) = runs.pop_if(|last| run.packets.start < last.packets.end) {
             last.packets.start = last.packets.start.min(run.packets.start);
             last.packets.end = last.packets.end.max(run.packets.end);

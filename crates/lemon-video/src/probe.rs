@@ -1,13 +1,17 @@
-//! What a file's header says about its picture.
+//! Facts about a file: what its header says, and what its packets show.
 
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 
 use ffmpeg_next::codec::packet::side_data;
+use ffmpeg_next::ffi::AVFieldOrder::{AV_FIELD_PROGRESSIVE, AV_FIELD_UNKNOWN};
 use ffmpeg_next::{Rational, decoder, ffi};
 use lemon_image::Orientation;
 
-use crate::demux::Demuxer;
-use crate::{Error, MAX_SIDE, Result};
+use crate::demux::{Demuxer, Depth};
+use crate::error::merge;
+use crate::source::Source;
+use crate::{Damage, Error, MAX_SIDE, Result};
 
 /// Facts from a video's header.
 #[derive(Clone, Debug)]
@@ -24,18 +28,46 @@ pub struct Info {
     pub codec: String,
     /// FFmpeg's first name for the container.
     pub container: String,
+    /// Whether frames are stored as two fields.
+    pub interlaced: bool,
     /// How the stored picture is turned for display.
     pub orientation: Orientation,
 }
 
 /// Reads a video's header.
 pub fn probe(path: &Path) -> Result<Info> {
-    describe(&Demuxer::open(path)?)
+    describe(&Demuxer::open(&Source::open(path)?, Depth::Picture)?)
+}
+
+/// Facts from a video's packets, which hold even where the header is wrong.
+#[derive(Clone, Debug)]
+pub struct Contents {
+    /// Frames that are shown.
+    pub frames: usize,
+    /// Places at which decoding can start.
+    pub keyframes: usize,
+    /// Length in seconds.
+    pub duration: f64,
+    /// What can be seen to be missing or broken without decoding.
+    pub damage: Vec<Damage>,
+}
+
+/// Reads every packet of a video, and decodes none.
+pub fn scan(path: &Path, stop: &AtomicBool) -> Result<Contents> {
+    let demuxer = Demuxer::open(&Source::open(path)?, Depth::Packets)?;
+    let fps = describe(&demuxer)?.fps;
+    let index = crate::scan::thorough(demuxer, fps, stop)?;
+    Ok(Contents {
+        frames: index.frames.len(),
+        keyframes: index.packets.iter().filter(|entry| entry.key).count(),
+        duration: index.duration,
+        damage: merge(index.damage),
+    })
 }
 
 pub(crate) fn describe(demuxer: &Demuxer) -> Result<Info> {
     let (stream, parameters) = (demuxer.stream(), demuxer.parameters());
-    let codec = stream.parameters().id();
+    let codec = demuxer.codec();
     if decoder::find(codec).is_none() {
         return Err(Error::Unreadable(format!("no decoder for its codec ({})", codec.name())));
     }
@@ -64,6 +96,7 @@ pub(crate) fn describe(demuxer: &Demuxer) -> Result<Info> {
         fps: first_positive([stream.avg_frame_rate(), stream.rate()]).unwrap_or(25.0),
         codec: codec.name().into(),
         container: demuxer.input.format().name().split(',').take(1).collect(),
+        interlaced: !matches!(parameters.field_order, AV_FIELD_PROGRESSIVE | AV_FIELD_UNKNOWN),
         orientation,
     })
 }

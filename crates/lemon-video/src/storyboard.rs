@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use lemon_image::Image;
 
 use crate::choose::choose;
-use crate::frames::{Scanned, require};
+use crate::read::{Scanned, require};
 use crate::{Damage, Error, MAX_SIDE, ReadOptions, Result};
 
 /// Tiles frames from the first to the last, row by row, in a `grid` of (columns, rows).
