@@ -12,10 +12,10 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from lemonkit.dataset import open_dataset
     from lemonkit.demo import run_demo
-    from lemonkit.pipeline import curate, evaluate, pretrain, run
+    from lemonkit.pipeline import curate, evaluate, inspect, pretrain, run
     from lemonkit.recipes import load_recipe
 
-__all__ = ["LemonError", "curate", "evaluate", "load_recipe", "open_dataset", "pretrain", "run", "run_demo"]
+__all__ = ["LemonError", "curate", "evaluate", "inspect", "load_recipe", "open_dataset", "pretrain", "run", "run_demo"]
 
 _HOMES = {"open_dataset": "dataset", "load_recipe": "recipes", "run_demo": "demo"}
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lemonkit.curation import curate_videos
+from lemonkit.curation import Inspection, curate_videos, inspect_archive
 from lemonkit.dataset import Dataset, open_dataset
 from lemonkit.errors import LemonError
 from lemonkit.evaluation import BenchmarkResult, Extractor, LabelFree, load_benchmark, measure_without_labels, probe
@@ -30,13 +30,25 @@ class Outcome:
     benchmark: BenchmarkResult | None
 
 
+def inspect(
+    inputs: AnyPath | Sequence[AnyPath],
+    recipe: Recipe | None = None,
+    *,
+    quick: bool = False,
+    storyboards: AnyPath | None = None,
+) -> Inspection:
+    """Say what videos, or folders of them, hold and what curating them will cost. `quick` reads headers only."""
+    recipe = recipe or load_recipe()
+    folder = None if storyboards is None else Path(storyboards)
+    return inspect_archive(_paths(inputs), recipe.curate, recipe.device, quick, folder)
+
+
 def curate(inputs: AnyPath | Sequence[AnyPath], output: AnyPath, recipe: Recipe | None = None) -> Dataset:
     """Add videos, or folders of them, to the data set at `output`."""
     if world_size() > 1:
         raise LemonError("only pretraining runs under torchrun; curate first, then launch `lemon pretrain`")
     recipe = recipe or load_recipe()
-    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
-    return curate_videos(paths, Path(output), recipe.curation(), recipe.device)
+    return curate_videos(_paths(inputs), Path(output), recipe.curation(), recipe.device)
 
 
 def pretrain(dataset: Dataset | AnyPath, output: AnyPath, recipe: Recipe | None = None) -> Run:
@@ -86,3 +98,7 @@ def run(
         write_json(folder / "results.json", {name: result and result.model_dump() for name, result in results.items()})
         write_report(folder / "report.html", dataset, training, label_free, scores, note)
     return Outcome(dataset, training.backbone, folder / "report.html", label_free, scores)
+
+
+def _paths(inputs: AnyPath | Sequence[AnyPath]) -> list[Path]:
+    return [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]

@@ -4,8 +4,8 @@ import pytest
 
 import lemon_core as lc
 from lemonkit.curation.footage import Embedder, Footage
-from lemonkit.plugins.backbones import Backbone
 from lemonkit.demo.footage import inside, slide, write_video
+from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.filters import Filter, FrameBatch
 
 

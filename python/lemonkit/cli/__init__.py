@@ -8,7 +8,7 @@ import click
 from lemonkit.errors import LemonError
 from lemonkit.plugins import registry
 
-COMMANDS = ("run", "demo", "curate", "pretrain", "evaluate", "plugins")
+COMMANDS = ("run", "demo", "inspect", "curate", "pretrain", "evaluate", "plugins")
 
 
 class _Lemon(click.Group):

@@ -15,12 +15,22 @@ GRID = 4
 LONGEST_SIDE = 4096  # only a picture like a ribbon meets this; four must fit a storyboard
 
 
+def shrunk_size(info: lc.VideoInfo, short_side: int) -> tuple[int, int]:
+    sides = info.width, info.height
+    scale = min(1, short_side / min(sides), LONGEST_SIDE / max(sides))
+    return max(1, round(sides[0] * scale)), max(1, round(sides[1] * scale))
+
+
+def batch_size_on(device: str) -> int:
+    return 8 if device == "cpu" else 128
+
+
 class Embedder:
     """Loads its weights on first use, so that a run with nothing to do loads none."""
 
     def __init__(self, backbone: Backbone, device: str) -> None:
         self._backbone, self._device = backbone, device
-        self.batch_size = 8 if device == "cpu" else 128
+        self.batch_size = batch_size_on(device)
 
     @cached_property
     def _encoder(self) -> Encoder:
@@ -39,9 +49,7 @@ class Footage:
     def __init__(self, path: Path, short_side: int, embedder: Embedder) -> None:
         self.path, self._embedder = path, embedder
         self.info = lc.probe(path)
-        sides = self.info.width, self.info.height
-        scale = min(1, short_side / min(sides), LONGEST_SIDE / max(sides))
-        self.size = max(1, round(sides[0] * scale)), max(1, round(sides[1] * scale))
+        self.size = shrunk_size(self.info, short_side)
 
     @cached_property
     def storyboard(self) -> Sequence[Picture]:

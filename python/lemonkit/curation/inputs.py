@@ -18,15 +18,17 @@ VIDEO_SUFFIX = re.compile(
 GONE = "the file has been moved, changed or deleted"
 
 
-def gather_sources(inputs: Sequence[Path], known: Sequence[Source], output: Path) -> list[Source]:
-    """The videos under `inputs`, and those that the data set already has."""
+def gather_sources(
+    inputs: Sequence[Path], known: Sequence[Source], output: Path | None, *, must_be_usable: bool = True
+) -> list[Source]:
+    """The videos under `inputs`, readable or not, and those that the data set already has."""
     if not lc.HAS_VIDEO:
         raise LemonError("this build of lemonkit has no video support; rebuild it with the default features")
     for path in inputs:
         if not path.exists():
             raise LemonError(f"{path}: no such file or folder")
     named = {path.resolve() for path in inputs}
-    files = sorted({file for path in named for file in _files_under(path, output.resolve(), set())})
+    files = sorted({file for path in named for file in _files_under(path, output and output.resolve(), set())})
 
     earlier = {(source.path, source.size, source.modified_ns): source for source in known if source.video}
     sources = []
@@ -38,7 +40,7 @@ def gather_sources(inputs: Sequence[Path], known: Sequence[Source], output: Path
             if not source.error or VIDEO_SUFFIX.fullmatch(file.suffix) or file in named or file.is_dir():
                 sources.append(source)
             bar.advance()
-    if all(source.error for source in sources):
+    if not sources or (must_be_usable and all(source.error for source in sources)):
         raise LemonError(f"no usable video in {', '.join(map(str, inputs))}{_first_causes(sources)}")
     if ignored := len(files) - len(sources):
         notice(f"Ignored {ignored} other file{'s' * (ignored > 1)}: not video.")
@@ -52,7 +54,7 @@ def is_unchanged(source: Source) -> bool:
     return (now.size, now.modified_ns) == (source.size, source.modified_ns)
 
 
-def _files_under(path: Path, output: Path, visited: set[Path]) -> Iterator[Path]:
+def _files_under(path: Path, output: Path | None, visited: set[Path]) -> Iterator[Path]:
     """Follows links, once each. A folder that cannot be listed comes out as a file, to be reported."""
     if not path.is_dir():
         yield path

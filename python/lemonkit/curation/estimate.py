@@ -1,0 +1,95 @@
+"""What curation will cost, from short trials on this machine. No weights are loaded."""
+
+import contextlib
+import hashlib
+import itertools
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import lemon_core as lc
+from lemonkit.curation.config import CurateOptions
+from lemonkit.curation.footage import GRID, batch_size_on, shrunk_size
+from lemonkit.images import encode_jpeg
+
+# The default embedder: ViT-S/14 at 224 pixels.
+TOKENS, WIDTH, OPERATIONS_A_FRAME = 261, 384, 12.4e9
+PRODUCTS_SHARE = 0.7  # of its time that goes on matrix products
+BYTES_BESIDE_A_JPEG = 1600  # the embedding, the tar header and the rows in the tables
+KINDS_TRIED, FRAMES_TRIED, BYTES_TRIED = 12, 20, 32 << 20
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """As if every frame were kept, with the default embedder. Clustering is not counted."""
+
+    frames: int
+    seconds: float
+    bytes: int
+    device: str
+
+
+@dataclass(frozen=True)
+class _Trial:
+    seconds_a_frame: float
+    seconds_a_byte: float
+    jpeg_bytes: float
+
+
+def estimate_curation(videos: Mapping[Path, lc.VideoInfo], options: CurateOptions, device: str) -> Estimate | None:
+    """One video stands for all of its codec and size. None if no video can be decoded."""
+    kinds: dict[tuple[str, int, int], list[Path]] = {}
+    for path, info in videos.items():
+        kinds.setdefault((info.codec, info.width, info.height), []).append(path)
+    by_length = sorted(kinds.values(), key=lambda paths: -sum(videos[path].duration for path in paths))
+
+    trials: dict[int, _Trial] = {}
+    for kind, paths in enumerate(by_length[:KINDS_TRIED]):
+        with contextlib.suppress(lc.VideoError, OSError):
+            trials[kind] = _try(max(paths, key=lambda path: videos[path].duration), options)
+    if not trials:
+        return None
+
+    embedding, frames, seconds, size = _seconds_to_embed(device), 0, 0.0, 0.0
+    for kind, paths in enumerate(by_length):
+        trial = trials.get(kind, trials[min(trials)])
+        count = sum(math.ceil(videos[path].duration * options.fps) for path in paths)
+        frames += count
+        seconds += (count + GRID * GRID * len(paths)) * (trial.seconds_a_frame + embedding)
+        seconds += sum(path.stat().st_size for path in paths) * trial.seconds_a_byte
+        size += count * (trial.jpeg_bytes + BYTES_BESIDE_A_JPEG)
+    return Estimate(frames, seconds, round(size), device)
+
+
+def _try(path: Path, options: CurateOptions) -> _Trial:
+    start = time.perf_counter()
+    with path.open("rb") as file:
+        hashlib.sha256(head := file.read(BYTES_TRIED))
+    seconds_a_byte = (time.perf_counter() - start) / len(head)
+
+    width, height = shrunk_size(lc.probe(path), options.short_side)
+    # The storyboard is spread over the video, whose first frames may be black.
+    board = lc.storyboard(path, (GRID, GRID), (GRID * width, GRID * height))
+    jpeg_bytes = len(encode_jpeg(board, options.jpeg_quality)) / GRID**2
+    frames = lc.sample_frames(path, options.fps, (width, height), options.tolerance)
+    start = time.perf_counter()
+    count = sum(bool(encode_jpeg(f.pixels, options.jpeg_quality)) for f in itertools.islice(frames, FRAMES_TRIED))
+    return _Trial((time.perf_counter() - start) / max(count, 1), seconds_a_byte, jpeg_bytes)
+
+
+def _seconds_to_embed(device: str) -> float:
+    """From the speed of the embedder's largest matrix product."""
+    tokens = torch.ones(batch_size_on(device) * TOKENS, WIDTH, device=device)
+    weights = torch.ones(WIDTH, 4 * WIDTH, device=device)
+    durations = []
+    for _ in range(9):
+        start = time.perf_counter()
+        (tokens @ weights)[0, 0].item()  # waits for a GPU
+        durations.append(time.perf_counter() - start)
+    operations = 2 * len(tokens) * weights.numel()
+    return float(np.median(durations)) * OPERATIONS_A_FRAME / operations / PRODUCTS_SHARE

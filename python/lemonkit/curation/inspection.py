@@ -1,0 +1,92 @@
+"""Triage of an archive, before any model runs."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import lemon_core as lc
+from lemonkit.curation.config import CurateOptions
+from lemonkit.curation.estimate import Estimate, estimate_curation
+from lemonkit.curation.footage import GRID, shrunk_size
+from lemonkit.curation.inputs import gather_sources
+from lemonkit.dataset import Source
+from lemonkit.files import atomic, content_key, key_of
+from lemonkit.images import encode_jpeg
+from lemonkit.progress import progress_bar
+
+TILE_SHORT_SIDE = 270
+
+
+@dataclass(frozen=True)
+class InspectedFile:
+    """A file has `info` or an `error`. The duration in `info` is the scanned one, unless the look was quick."""
+
+    path: Path
+    bytes: int
+    info: lc.VideoInfo | None = None
+    error: str | None = None
+    damage: list[tuple[float, float]] = field(default_factory=list)
+    copy_of: Path | None = None
+    storyboard: Path | None = None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """`hours` and the estimate leave out copies, as curation does. A quick look has not searched for damage."""
+
+    files: list[InspectedFile]
+    hours: float
+    quick: bool
+    estimate: Estimate | None
+
+
+def inspect_archive(
+    inputs: Sequence[Path], options: CurateOptions, device: str, quick: bool, storyboards: Path | None
+) -> Inspection:
+    sources = gather_sources(inputs, [], None, must_be_usable=False)
+    sizes = Counter(source.size for source in sources if not source.error)
+    first_with: dict[str, Path] = {}
+    files = []
+    with progress_bar("Inspecting", sum(source.size for source in sources)) as bar, warnings.catch_warnings():
+        warnings.simplefilter("ignore", lc.DamagedVideoWarning)
+        for source in sources:
+            file = _look_at(source, quick, first_with if sizes[source.size] > 1 else None)
+            files.append(_draw(file, storyboards) if storyboards and file.info and not file.copy_of else file)
+            bar.advance(source.size)
+        videos = {file.path: file.info for file in files if file.info and not file.copy_of}
+        estimate = estimate_curation(videos, options, device)
+    return Inspection(files, sum(info.duration for info in videos.values()) / 3600, quick, estimate)
+
+
+def _look_at(source: Source, quick: bool, first_with: dict[str, Path] | None) -> InspectedFile:
+    """`first_with` maps contents to paths. It is None for a file whose size rules out a copy."""
+    file = InspectedFile(source.path, source.size, error=source.error)
+    if source.error:
+        return file
+    try:
+        info, damage = lc.probe(source.path), []
+        if not quick or not info.duration:
+            contents = lc.scan(source.path)
+            info, damage = replace(info, duration=contents.duration), contents.damage
+        first = source.path if first_with is None else first_with.setdefault(content_key(source.path), source.path)
+    except lc.VideoError as error:
+        return replace(file, error=error.cause)
+    except OSError as error:
+        return replace(file, error=error.strerror)
+    return replace(file, info=info, damage=damage, copy_of=None if first == source.path else first)
+
+
+def _draw(file: InspectedFile, folder: Path) -> InspectedFile:
+    assert file.info
+    target = folder / f"{file.path.stem[:50]}-{key_of(str(file.path), file.bytes)[:8]}.jpg"
+    if not target.exists():
+        width, height = shrunk_size(file.info, TILE_SHORT_SIDE)
+        try:
+            board = lc.storyboard(file.path, (GRID, GRID), (GRID * width, GRID * height))
+        except lc.VideoError as error:
+            return replace(file, info=None, error=error.cause)
+        with atomic(target) as partial:
+            partial.write_bytes(encode_jpeg(board, 85))
+    return replace(file, storyboard=target)
