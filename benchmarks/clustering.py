@@ -1,33 +1,38 @@
-"""lemon_core's k-means beside faiss, on real embeddings. Both sides use all rows and assign them at the end."""
+"""lemon_core's k-means at its defaults, beside ten iterations of SuperKMeans (flat) and faiss, on real embeddings."""
 
-import time
+import argparse
 
-import faiss
-
-import lemon_core as lc
+import clusterers
+from clusterers import measure
 from common import THREADS, print_header, print_row
 from embeddings import patch_tokens
 
-ROWS, K, ITERATIONS = 130_000, 4096, 10
+# Rows, columns and clusters.
+CASES = {
+    "main": (130_000, 384, 4096),
+    "768": (130_000, 768, 4096),
+    "1536": (130_000, 1536, 4096),
+    "small-k": (130_000, 384, 64),
+    "million": (1_000_000, 384, 45_000),
+}
 
 
 def main() -> None:
-    x = patch_tokens(ROWS)
-    faiss.omp_set_num_threads(THREADS)
-    start = time.perf_counter()
-    peer = faiss.Kmeans(x.shape[1], K, niter=ITERATIONS, max_points_per_centroid=ROWS, min_points_per_centroid=1)
-    peer.train(x)
-    peer_inertia = peer.assign(x)[0].mean()
-    middle = time.perf_counter()
-    ours = lc.kmeans(x, K, threads=THREADS, iterations=ITERATIONS)
-    peer_seconds, our_seconds = middle - start, time.perf_counter() - middle
-
-    print(f"\nk-means: {ROWS:,} x {x.shape[1]}, k = {K:,}, {ITERATIONS} iterations, {THREADS} threads.")
-    print_header("", "Seconds", "Mean squared distance", "Speed-up")
-    print_row(["faiss", f"{peer_seconds:.1f}", f"{peer_inertia:.4f}", ""])
-    print_row(
-        ["lemon_core", f"{our_seconds:.1f}", f"{ours.inertia / ROWS:.4f}", f"**{peer_seconds / our_seconds:.2f}x**"]
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=[case for case in CASES if case != "million"])
+    parser.add_argument("--faiss-iterations", type=int, default=10, help="ten take an hour on a million rows")
+    options = parser.parse_args()
+    print(f"\nk-means on {THREADS} threads: seconds (mean squared distance).")
+    print_header("Rows", "d", "k", "lemon_core", "SuperKMeans", "faiss", "To SuperKMeans", "To faiss")
+    for rows, columns, k in map(CASES.get, options.cases):
+        x = patch_tokens(rows, columns)
+        ours = measure(clusterers.lemon, x, k)
+        peers = [
+            measure(clusterers.superkmeans, x, k),
+            measure(clusterers.faiss, x, k, iterations=options.faiss_iterations),
+        ]
+        results = [f"{result.seconds:.2f} ({result.inertia:.4f})" for result in (ours, *peers)]
+        print_row([f"{rows:,}", columns, f"{k:,}", *results, *(f"**{p.seconds / ours.seconds:.2f}x**" for p in peers)])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 //! Bindings of `lemon-cluster`.
 
-use lemon_cluster::{Clustering, Control, HierarchyOptions, Matrix};
+use half::f16;
+use lemon_cluster::{Clustering, Control, HierarchyOptions, Rows, Shard};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -11,8 +12,25 @@ type Vector<'py, T> = Bound<'py, PyArray1<T>>;
 /// Flat centroids, labels and squared distances.
 type Level<'py> = (Vector<'py, f32>, Vector<'py, u32>, Vector<'py, f32>);
 
+#[derive(FromPyObject)]
+enum Array<'py> {
+    Single(PyReadonlyArray2<'py, f32>),
+    Half(PyReadonlyArray2<'py, f16>),
+}
+
+impl Array<'_> {
+    /// The values, and how many a row has.
+    fn borrow(&self) -> PyResult<(Shard<'_>, usize)> {
+        Ok(match self {
+            Self::Single(array) => (Shard::Single(array.as_slice()?), array.shape()[1]),
+            Self::Half(array) => (Shard::Half(array.as_slice()?), array.shape()[1]),
+        })
+    }
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(kmeans, module)?)?;
+    module.add_function(wrap_pyfunction!(assign, module)?)?;
     module.add_function(wrap_pyfunction!(hierarchical_kmeans, module)?)?;
     module.add_function(wrap_pyfunction!(balanced_sample, module)?)?;
     module.add_function(wrap_pyfunction!(representatives, module)?)
@@ -29,55 +47,74 @@ fn level(py: Python<'_>, level: Clustering) -> Level<'_> {
 
 /// Each call gets a pool of its own: a global one would have no threads after a fork.
 fn compute<T: Send>(
-    x: &PyReadonlyArray2<'_, f32>,
+    py: Python<'_>,
+    x: &[Array],
     threads: Option<usize>,
     progress: Option<Py<PyAny>>,
-    work: impl FnOnce(Matrix, &Control) -> lemon_cluster::Result<T> + Send,
+    work: impl FnOnce(&Rows, &Control) -> lemon_cluster::Result<T> + Send,
 ) -> PyResult<T> {
-    let (values, columns) = (x.as_slice()?, x.shape()[1]);
+    let (shards, columns): (Vec<_>, Vec<_>) =
+        x.iter().map(Array::borrow).collect::<PyResult<_>>()?;
+    let columns = columns.first().copied().unwrap_or(0);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build();
     let pool = pool.map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
     let control = Control::default();
     let report = |py: Python<'_>, share: f64| {
         progress.iter().try_for_each(|progress| progress.call1(py, (share,)).map(drop))
     };
-    let run = || pool.install(|| work(Matrix::new(values, columns)?, &control));
-    let result = interruptibly(x.py(), &control.stop, |py| report(py, control.progress()), run)?;
+    let run = || pool.install(|| work(&Rows::new(&shards, columns, &control)?, &control));
+    let result = interruptibly(py, &control.stop, |py| report(py, control.progress()), run)?;
     let result = result.map_err(value_error)?;
-    report(x.py(), 1.0)?;
+    report(py, 1.0)?;
     Ok(result)
 }
 
 #[pyfunction]
 fn kmeans<'py>(
-    x: PyReadonlyArray2<'py, f32>,
+    py: Python<'py>,
+    x: Vec<Array<'py>>,
     k: usize,
     iterations: usize,
     seed: u64,
     threads: Option<usize>,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Level<'py>> {
-    let result = compute(&x, threads, progress, |x, control| {
+    let result = compute(py, &x, threads, progress, |x, control| {
         lemon_cluster::kmeans(x, k, iterations, seed, control)
     })?;
-    Ok(level(x.py(), result))
+    Ok(level(py, result))
+}
+
+#[pyfunction]
+fn assign<'py>(
+    py: Python<'py>,
+    x: Vec<Array<'py>>,
+    centroids: PyReadonlyArray2<'py, f32>,
+    threads: Option<usize>,
+    progress: Option<Py<PyAny>>,
+) -> PyResult<Vector<'py, u32>> {
+    let centroids = centroids.as_slice()?;
+    let labels = compute(py, &x, threads, progress, |x, control| {
+        lemon_cluster::assign(x, centroids, control)
+    })?;
+    Ok(labels.into_pyarray(py))
 }
 
 #[pyfunction]
 fn hierarchical_kmeans<'py>(
-    x: PyReadonlyArray2<'py, f32>,
+    py: Python<'py>,
+    x: Vec<Array<'py>>,
     levels: Vec<usize>,
-    iterations: usize,
-    resamplings: usize,
-    seed: u64,
+    options: (usize, usize, Option<bool>, u64),
     threads: Option<usize>,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Vec<Level<'py>>> {
-    let options = HierarchyOptions { iterations, resamplings, seed };
-    let hierarchy = compute(&x, threads, progress, |x, control| {
+    let (iterations, resamplings, two_step, seed) = options;
+    let options = HierarchyOptions { iterations, resamplings, two_step, seed };
+    let hierarchy = compute(py, &x, threads, progress, |x, control| {
         lemon_cluster::hierarchical_kmeans(x, &levels, options, control)
     })?;
-    Ok(hierarchy.into_iter().map(|result| level(x.py(), result)).collect())
+    Ok(hierarchy.into_iter().map(|result| level(py, result)).collect())
 }
 
 #[pyfunction]
@@ -96,13 +133,14 @@ fn balanced_sample<'py>(
 
 #[pyfunction]
 fn representatives<'py>(
-    x: PyReadonlyArray2<'py, f32>,
-    threshold: f32,
+    py: Python<'py>,
+    x: Vec<Array<'py>>,
+    threshold: f64,
     threads: Option<usize>,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Vector<'py, u32>> {
-    let rows = compute(&x, threads, progress, |x, control| {
+    let rows = compute(py, &x, threads, progress, |x, control| {
         lemon_cluster::representatives(x, threshold, control)
     })?;
-    Ok(rows.into_pyarray(x.py()))
+    Ok(rows.into_pyarray(py))
 }

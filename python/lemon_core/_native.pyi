@@ -8,6 +8,7 @@ __all__ = [
     "HAS_VIDEO",
     "Sampler",
     "VideoError",
+    "assign",
     "balanced_sample",
     "frames_at",
     "hierarchical_kmeans",
@@ -22,6 +23,7 @@ _Size: TypeAlias = tuple[int, int]
 _Spans: TypeAlias = list[tuple[float, float]]
 _Pixels: TypeAlias = NDArray[np.uint8]
 _Floats: TypeAlias = NDArray[np.float32]
+_Shards: TypeAlias = Sequence[NDArray[np.float16 | np.float32]]
 _Indices: TypeAlias = NDArray[np.uint32]
 _Level: TypeAlias = tuple[_Floats, _Indices, _Floats]
 _OnProgress: TypeAlias = Callable[[float], object] | None
@@ -45,15 +47,14 @@ def frames_at(
     path: str, times: Sequence[float], size: _Size | None, tolerance: float, threads: int | None
 ) -> tuple[list[tuple[_Pixels, float]], _Spans]: ...
 def storyboard(path: str, grid: _Size, size: _Size, exact: bool, threads: int | None) -> tuple[_Pixels, _Spans]: ...
-def kmeans(x: _Floats, k: int, iterations: int, seed: int, threads: int | None, progress: _OnProgress) -> _Level: ...
+def kmeans(x: _Shards, k: int, iterations: int, seed: int, threads: int | None, progress: _OnProgress) -> _Level: ...
+def assign(x: _Shards, centroids: _Floats, threads: int | None, progress: _OnProgress) -> _Indices: ...
 def hierarchical_kmeans(
-    x: _Floats,
+    x: _Shards,
     levels: Sequence[int],
-    iterations: int,
-    resamplings: int,
-    seed: int,
+    options: tuple[int, int, bool | None, int],  # iterations, resamplings, two steps, seed
     threads: int | None,
     progress: _OnProgress,
 ) -> list[_Level]: ...
 def balanced_sample(labels: Sequence[_Indices], distances: _Floats | None, n: int, seed: int) -> _Indices: ...
-def representatives(x: _Floats, threshold: float, threads: int | None, progress: _OnProgress) -> _Indices: ...
+def representatives(x: _Shards, threshold: float, threads: int | None, progress: _OnProgress) -> _Indices: ...

@@ -1,19 +1,23 @@
 """k-means, hierarchies, balanced samples and near-duplicates.
 
+`x` is an array of rows, or a list of such arrays. float16 and float32 arrays in C order, memory-mapped
+or not, are read in place; others are copied to float32.
+
 A result depends on the seed, never on the number of threads. `progress`, where given, is called
 with the share of the work that is done.
 """
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from lemon_core import _native
-from lemon_core._arguments import thread_count, whole
+from lemon_core import _hierarchy_file, _native
+from lemon_core._arguments import Rows, shards, thread_count, whole
 
 OnProgress = Callable[[float], object] | None
 ROWS_A_CLUSTER = 22  # as in EndoDINO's first level
@@ -32,6 +36,13 @@ class KMeans:
         """The sum of the squared distances."""
         return float(self.distances.sum(dtype=np.float64))
 
+    def assign(self, x: Rows, threads: int | None = None, *, progress: OnProgress = None) -> NDArray[np.int64]:
+        """The nearest centroid of each new row."""
+        parts, centroids = shards(x), np.require(self.centroids, np.float32, ["C", "A"])
+        if parts[0].shape[1] != centroids.shape[1]:
+            raise ValueError(f"x has {parts[0].shape[1]} columns, but the centroids have {centroids.shape[1]}")
+        return _native.assign(parts, centroids, thread_count(threads), progress).astype(np.int64)
+
 
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
@@ -41,10 +52,28 @@ class Hierarchy:
 
     def labels(self, level: int = -1) -> NDArray[np.int64]:
         """Each row's cluster at a level; by default, the coarsest."""
-        labels = self.levels[0].labels
-        for above in self.levels[1 : range(len(self.levels))[level] + 1]:
+        return self._climb(self.levels[0].labels, level)
+
+    def assign(
+        self, x: Rows, level: int = -1, threads: int | None = None, *, progress: OnProgress = None
+    ) -> NDArray[np.int64]:
+        """As `labels`, for new rows: the cluster at `level` that holds each one's nearest finest centroid."""
+        return self._climb(self.levels[0].assign(x, threads, progress=progress), level)
+
+    def _climb(self, labels: NDArray[np.int64], level: int) -> NDArray[np.int64]:
+        count = len(self.levels)
+        for above in self.levels[1 : whole("level", level, -count, count - 1) % count + 1]:
             labels = above.labels[labels]
         return labels
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a NumPy .npz archive under exactly this name. The file appears whole or not at all."""
+        _hierarchy_file.write(path, [vars(level) for level in self.levels])
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote. Anything else raises ValueError."""
+        return cls(tuple(KMeans(**arrays) for arrays in _hierarchy_file.read(path)))
 
     def sample(self, n: int, seed: int = 0, pick: Literal["random", "closest"] = "random") -> NDArray[np.int64]:
         """Indices of `n` different rows, ascending, shared evenly among the clusters from the top down."""
@@ -56,45 +85,43 @@ class Hierarchy:
 
 
 def kmeans(
-    x: ArrayLike,
+    x: Rows,
     k: int,
     seed: int = 0,
     threads: int | None = None,
     *,
-    iterations: int = 25,
+    iterations: int = 15,
     progress: OnProgress = None,
 ) -> KMeans:
     """Divide the rows of `x` into `k` clusters, from a k-means++ start."""
-    rows = _matrix(x)
+    rows = shards(x)
     level = _native.kmeans(
         rows, whole("k", k), whole("iterations", iterations), whole("seed", seed), thread_count(threads), progress
     )
-    return _level(rows, *level)
+    return _level(rows[0].shape[1], *level)
 
 
 def hierarchical_kmeans(
-    x: ArrayLike,
+    x: Rows,
     levels: Sequence[int] | None = None,
     seed: int = 0,
     threads: int | None = None,
     *,
-    iterations: int = 25,
+    iterations: int = 15,
     resamplings: int = 10,
+    two_step: bool | None = None,
     progress: OnProgress = None,
 ) -> Hierarchy:
-    """Cluster the rows, then their centroids, and so on. `levels` are cluster counts, finest first."""
-    rows = _matrix(x)
-    counts = default_levels(len(rows)) if levels is None else [whole("a level", k) for k in levels]
-    found = _native.hierarchical_kmeans(
-        rows,
-        counts,
-        whole("iterations", iterations),
-        whole("resamplings", resamplings),
-        whole("seed", seed),
-        thread_count(threads),
-        progress,
-    )
-    return Hierarchy(tuple(_level(rows, *level) for level in found))
+    """Cluster the rows, then their centroids, and so on. `levels` are cluster counts, finest first.
+
+    With `two_step`, the first level is a hundredth of its clusters, each then split. That is the
+    default above 10,000 clusters. Every other level is resampled.
+    """
+    rows = shards(x)
+    counts = default_levels(sum(map(len, rows))) if levels is None else [whole("a level", k) for k in levels]
+    options = whole("iterations", iterations), whole("resamplings", resamplings), two_step, whole("seed", seed)
+    found = _native.hierarchical_kmeans(rows, counts, options, thread_count(threads), progress)
+    return Hierarchy(tuple(_level(rows[0].shape[1], *level) for level in found))
 
 
 def default_levels(rows: int) -> list[int]:
@@ -106,14 +133,14 @@ def default_levels(rows: int) -> list[int]:
 
 
 def representatives(
-    x: ArrayLike, threshold: float, threads: int | None = None, *, progress: OnProgress = None
+    x: Rows, threshold: float, threads: int | None = None, *, progress: OnProgress = None
 ) -> NDArray[np.int64]:
     """For each row, the kept row that stands for it: itself, or an earlier near-duplicate."""
-    return _native.representatives(_matrix(x), threshold, thread_count(threads), progress).astype(np.int64)
+    return _native.representatives(shards(x), threshold, thread_count(threads), progress).astype(np.int64)
 
 
 def deduplicate(
-    x: ArrayLike, threshold: float, threads: int | None = None, *, progress: OnProgress = None
+    x: Rows, threshold: float, threads: int | None = None, *, progress: OnProgress = None
 ) -> NDArray[np.int64]:
     """Indices of the rows to keep. A row goes if its cosine similarity to an earlier kept row is above `threshold`.
 
@@ -122,18 +149,7 @@ def deduplicate(
     return np.unique(representatives(x, threshold, threads, progress=progress))
 
 
-def _matrix(x: ArrayLike) -> NDArray[np.float32]:
-    with np.errstate(over="ignore"):  # the core names the row that became infinite
-        rows = np.require(x, np.float32, ["C", "A"])
-    if rows.ndim != 2:
-        raise ValueError(f"x must have rows and columns, but its shape is {rows.shape}")
-    return rows
-
-
 def _level(
-    rows: NDArray[np.float32],
-    centroids: NDArray[np.float32],
-    labels: NDArray[np.uint32],
-    distances: NDArray[np.float32],
+    columns: int, centroids: NDArray[np.float32], labels: NDArray[np.uint32], distances: NDArray[np.float32]
 ) -> KMeans:
-    return KMeans(centroids.reshape(-1, rows.shape[1]), labels.astype(np.int64), distances)
+    return KMeans(centroids.reshape(-1, columns), labels.astype(np.int64), distances)

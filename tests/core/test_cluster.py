@@ -1,5 +1,9 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+from scipy.stats import entropy
 from sklearn.cluster import KMeans
 
 import lemon_core as lc
@@ -14,14 +18,89 @@ def blobs(sizes, columns=16, noise=0.1, seed=0):
 @pytest.mark.parametrize("k", [20, 400])
 def test_kmeans_is_as_tight_as_scikit_learn(k):
     x, _ = blobs([300] * 20, noise=0.7)
-    assert lc.kmeans(x, k).inertia < 1.08 * KMeans(k, n_init=1, random_state=0).fit(x).inertia_
+    assert lc.kmeans(x, k).inertia < 1.01 * KMeans(k, n_init=1, random_state=0).fit(x).inertia_
 
 
 def test_any_layout_and_float_type_gives_the_same_clusters():
     x = blobs([50] * 4)[0].astype(np.float16)
     expected = lc.kmeans(x.astype(np.float32), 4).labels
-    for variant in x, np.asfortranarray(x), np.repeat(x, 2, axis=1)[:, ::2], x.tolist():
+    for variant in x, np.asfortranarray(x), np.repeat(x, 2, axis=1)[:, ::2], x.tolist(), x.astype(">f8"):
         np.testing.assert_array_equal(lc.kmeans(variant, 4).labels, expected)
+
+
+def test_every_one_of_many_separate_modes_gets_its_centroid():
+    x, modes = blobs([20] * 500, columns=32, noise=0.2)
+    assert len(set(zip(modes, lc.kmeans(x, 500).labels, strict=True))) == 500
+
+
+@pytest.mark.parametrize(("rows", "k"), [(5, 5), (3000, 3000), (6000, 3000), (6000, 5000)])
+@pytest.mark.parametrize("two_step", [False, True])
+def test_as_many_clusters_as_different_rows(rows, k, two_step):
+    x = np.resize(np.random.default_rng(0).normal(size=(min(k, 3000), 8)), (rows, 8))
+    found = lc.hierarchical_kmeans(x, [k], resamplings=0, two_step=two_step).levels[0]
+    assert found.centroids.shape == (k, 8)
+    assert np.isfinite(found.centroids).all()
+    assert found.inertia <= 1e-9 + two_step * 0.01 * np.square(x).sum()
+
+
+def test_shards_on_disk_give_the_result_of_one_array(tmp_path):
+    x = blobs([150] * 20, noise=0.3)[0].astype(np.float16)
+    np.save(tmp_path / "first.npy", x[:1000])
+    shards = [np.load(tmp_path / "first.npy", mmap_mode="r"), x[:0], x[1000:1001].astype(np.float32), x[1001:]]
+    np.testing.assert_array_equal(lc.hierarchical_kmeans(shards).sample(99), lc.hierarchical_kmeans(x).sample(99))
+    np.testing.assert_array_equal(lc.representatives(shards, 0.95), lc.representatives(x, 0.95))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits memory through /proc")
+def test_mapped_rows_are_clustered_in_less_memory_than_they_take(tmp_path):
+    rows = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float16, (200_000, 384))
+    rows.reshape(100, -1)[:] = blobs([20] * 100, columns=384)[0].ravel()
+    script = f"""
+import re, resource, numpy as np, lemon_core as lc
+used = 1024 * int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1])
+resource.setrlimit(resource.RLIMIT_DATA, (used + {rows.nbytes // 2},) * 2)
+lc.hierarchical_kmeans(np.load("x.npy", mmap_mode="r"), [1000, 10], threads=2, two_step=True)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_a_saved_hierarchy_samples_and_assigns_as_before(tmp_path):
+    x, _ = blobs([100] * 8)
+    hierarchy = lc.hierarchical_kmeans(x, [40, 16, 8])
+    hierarchy.save(tmp_path / "tree")
+    loaded = lc.Hierarchy.load(tmp_path / "tree")
+    assert [path.name for path in tmp_path.iterdir()] == ["tree"]
+    np.testing.assert_array_equal(loaded.sample(50, pick="closest"), hierarchy.sample(50, pick="closest"))
+    for level in 0, 1, -1:
+        np.testing.assert_array_equal(loaded.assign(x[::-7], level), hierarchy.labels(level)[::-7])
+
+
+def test_what_is_not_a_hierarchy_is_refused_by_name(tmp_path):
+    lc.hierarchical_kmeans(np.eye(9), [4, 2]).save(tmp_path / "whole")
+    arrays = dict(np.load(tmp_path / "whole"))
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "whole").read_bytes()[:900])
+    np.savez(tmp_path / "other.npz", x=1)
+    np.savez(tmp_path / "newer.npz", **arrays | {"format": 2})
+    np.savez(tmp_path / "pickled.npz", **arrays | {"labels_0": np.array([print])})
+    np.savez(tmp_path / "unfit.npz", **arrays | {"labels_1": np.arange(4)})
+    for path in tmp_path.glob("*.npz"):
+        with pytest.raises(ValueError, match=f"{path.name}: not a saved hierarchy"):
+            lc.Hierarchy.load(path)
+
+
+@pytest.mark.parametrize("two_step", [False, True])
+def test_a_sample_of_zipf_modes_is_nearly_even(two_step):
+    x, modes = blobs(np.round(20_000 / np.arange(1, 201) ** 1.313).astype(int), noise=0.5)
+    rows = lc.hierarchical_kmeans(x, [3000, 900, 300], two_step=two_step).sample(len(x) // 20)
+    counts, random = np.bincount(modes[rows], minlength=200), entropy(np.bincount(modes[::20]))
+    assert np.mean(counts > 0) >= 0.99
+    assert (entropy(counts) - random) / (np.log(200) - random) >= 0.97
+
+
+def test_a_sample_never_repeats_a_row_however_uneven_the_clusters():
+    hierarchy = lc.hierarchical_kmeans(blobs([1, 1, 1000], noise=0.01)[0], [3])
+    np.testing.assert_array_equal(hierarchy.sample(1002), np.arange(1002))
+    np.testing.assert_array_equal(hierarchy.sample(10)[:2], [0, 1])
 
 
 def test_a_balanced_sample_favours_rare_modes():
@@ -44,6 +123,16 @@ def test_slow_drift_leaves_a_trail():
     np.testing.assert_array_equal(kept, np.arange(0, 90, 10))
 
 
+def test_a_parked_scope_leaves_one_row():
+    assert lc.deduplicate(blobs([60_000], columns=64, noise=0.01)[0], 0.95).tolist() == [0]
+
+
+def test_pairs_just_above_a_low_threshold_are_found_in_rows_with_no_structure():
+    x, side = np.random.default_rng(0).normal(size=(2, 52_000, 96))
+    kept = lc.deduplicate(np.vstack([x, x[:2000] + 0.5 * side[:2000]]), 0.8)
+    assert len(x) <= len(kept) <= len(x) + 20
+
+
 def test_a_large_input_loses_its_planted_duplicates_and_nothing_else():
     x, _ = blobs([200] * 250, columns=48, noise=0.7)
     copies = x[::5] + np.random.default_rng(1).normal(0, 0.1, x[::5].shape)
@@ -56,6 +145,13 @@ def test_a_large_input_loses_its_planted_duplicates_and_nothing_else():
     ("call", "message"),
     [
         (lambda: lc.kmeans([[1, 2], [np.nan, 0]], 1), "row 1"),
+        (lambda: lc.kmeans([np.eye(2), np.full((2, 2), np.inf, np.float16)], 1), "row 2"),
+        (lambda: lc.kmeans([np.eye(2), np.eye(3)], 1), "shard 1 has 3 columns"),
+        (lambda: lc.kmeans(np.eye(2) * 1j, 1), "real numbers"),
+        (lambda: lc.kmeans([], 1), "empty"),
+        (lambda: lc.kmeans(np.ones((3, 0)), 1), "empty"),
+        (lambda: lc.kmeans(np.eye(3), 2).assign(np.eye(4)), "4 columns, but the centroids have 3"),
+        (lambda: lc.hierarchical_kmeans(np.eye(9), [4, 2]).labels(2), "level must be at most 1"),
         (lambda: lc.kmeans(np.ones((5, 2)), 6), "6 clusters of 5 rows"),
         (lambda: lc.kmeans(np.ones((5, 2)), -1), "k must be"),
         (lambda: lc.kmeans(np.ones((0, 2)), 1), "empty"),

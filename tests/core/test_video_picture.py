@@ -15,7 +15,7 @@ TISSUE = (200, 60, 50)
 @pytest.mark.parametrize("matrix", ["bt709", "smpte170m"])
 @pytest.mark.parametrize("levels", ["tv", "pc"])
 @pytest.mark.parametrize("layout", ["yuv420p", "yuv422p10le"])
-@pytest.mark.parametrize("size", [None, (51, 33)])
+@pytest.mark.parametrize("size", [None, (51, 33), (15, 15)])
 def test_red_stays_the_same_red(tmp_path, matrix, levels, layout, size):
     options = f"-vf scale=out_color_matrix={matrix}:out_range={levels} -colorspace {matrix} -color_range {levels}"
     frames = np.full((2, 64, 64, 3), TISSUE, np.uint8)
@@ -73,6 +73,14 @@ def test_odd_sizes_match_ffmpeg(tmp_path, options):
         ).mean()
         < 1
     )
+
+
+@pytest.mark.parametrize("size", [(320, 180), (300, 170), (150, 84), (64, 36), (640, 90)])
+def test_shrinking_matches_ffmpeg(tmp_path, size):
+    path = tmp_path / "clip.mp4"
+    ffmpeg("-f", "lavfi", "-i", "testsrc2=s=640x360:d=0.04,gblur=sigma=6", "-pix_fmt", "yuv420p", "-qp", 0, path)
+    expected = reference_frames(path, *size, "-s {}x{} -sws_flags bilinear+full_chroma_int".format(*size))[0]
+    assert np.abs(lc.frames_at(path, [0], size)[0].pixels.astype(int) - expected).mean() < 2
 
 
 @pytest.mark.parametrize("matrix", ["bt709", "bt601"])

@@ -32,10 +32,6 @@ impl Targets {
         Self { arch, width: 2 * arch.dispatch(Lanes), columns, len: 0, panels: Vec::new() }
     }
 
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
     pub fn push(&mut self, row: &[f32], bias: f32) {
         let (lane, panel_size) = (self.len % self.width, self.panel_size());
         if lane == 0 {
@@ -65,16 +61,6 @@ impl Targets {
     ) {
         assert!(queries.iter().all(|query| query.len() == self.columns));
         self.arch.dispatch(Scan { targets: self, queries, floors, offer });
-    }
-
-    /// Each query's best target, with its score, among those that score above `floor`.
-    pub fn best(&self, queries: &[&[f32]], floor: f32) -> Vec<Option<(usize, f32)>> {
-        let mut best = vec![None; queries.len()];
-        self.scan(queries, &mut vec![floor; queries.len()], |query, target, score| {
-            best[query] = Some((target, score));
-            score
-        });
-        best
     }
 }
 
@@ -107,17 +93,36 @@ impl<Offer: FnMut(usize, usize, f32) -> f32> WithSimd for Scan<'_, Offer> {
                 let lines = S::as_simd_f32s(values).0.as_chunks::<2>().0;
                 for (tile, rows) in queries.chunks(TILE_ROWS).enumerate() {
                     let scores = multiply(simd, rows, lines);
-                    for (row, pair) in scores.iter().enumerate().take(rows.len()) {
-                        let query = block * BLOCK_ROWS + tile * TILE_ROWS + row;
-                        let floor = &mut self.floors[query];
-                        if simd.reduce_max_f32s(simd.max_f32s(pair[0], pair[1])) <= *floor {
+                    let first = block * BLOCK_ROWS + tile * TILE_ROWS;
+                    let floors = &mut self.floors[first..][..rows.len()];
+                    // Most tiles hold nothing, and one test tells.
+                    let mut excess = [simd.splat_f32s(0.0); TILE_ROWS];
+                    let mut most = excess[0];
+                    for row in 0..TILE_ROWS {
+                        let floor = simd.splat_f32s(floors[row.min(rows.len() - 1)]);
+                        excess[row] =
+                            simd.sub_f32s(simd.max_f32s(scores[row][0], scores[row][1]), floor);
+                        most = simd.max_f32s(most, excess[row]);
+                    }
+                    if simd.reduce_max_f32s(most) <= 0.0 {
+                        continue;
+                    }
+                    for (row, floor) in floors.iter_mut().enumerate() {
+                        if simd.reduce_max_f32s(excess[row]) <= 0.0 {
                             continue;
                         }
                         let mut lanes = [0.0; WIDEST_PANEL];
-                        S::as_mut_simd_f32s(&mut lanes).0[..2].copy_from_slice(pair);
+                        S::as_mut_simd_f32s(&mut lanes).0[..2].copy_from_slice(&scores[row]);
+                        let mut above = 0u32;
                         for (lane, &score) in lanes[..width].iter().enumerate() {
-                            if score > *floor {
-                                *floor = (self.offer)(query, panel * width + lane, score);
+                            above |= u32::from(score > *floor) << lane;
+                        }
+                        while above != 0 {
+                            let lane = above.trailing_zeros() as usize;
+                            above &= above - 1;
+                            if lanes[lane] > *floor {
+                                *floor =
+                                    (self.offer)(first + row, panel * width + lane, lanes[lane]);
                             }
                         }
                     }

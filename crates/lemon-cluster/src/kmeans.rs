@@ -1,20 +1,22 @@
-//! Lloyd's k-means, in which a row is compared only with the centroids around its own.
-//! The last assignment compares it with all, so labels and inertia are exact.
+//! k-means: a k-means++ start, local iterations, and a last assignment that is exact.
 
 use rand::SeedableRng;
-use rayon::prelude::*;
 
+use crate::control::Meter;
 use crate::error::require;
-use crate::kernel::BLOCK_ROWS;
-use crate::matrix::group;
-use crate::search::{Nearest, Search, assign};
+use crate::lloyd::{Neighbourhood, Partition};
+use crate::matrix::Matrix;
+use crate::projection::Projection;
+use crate::search::{self, Nearest, Search};
 use crate::seeding::seed;
-use crate::{Control, Matrix, Random, Result};
+use crate::swaps::swap;
+use crate::{Control, Random, Result, Rows};
 
-/// The centroids to which a cluster's rows may move in one iteration.
-const NEIGHBOURS: usize = 64;
-/// Centroids move little, so a list of neighbours serves for this many iterations.
-const LIST_LIFETIME: usize = 3;
+/// The first assignment may miss a seed that is nearer by less than this share of the distance.
+const FIRST_SHARE: f32 = 0.7;
+/// The centroids to which a cluster's rows may move, and the balls in which they are looked for.
+const NEIGHBOURS: usize = 39;
+const NEIGHBOURING_BALLS: usize = 16;
 
 /// Rows divided among centroids.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +35,13 @@ impl Clustering {
         Self { centroids, labels, distances }
     }
 
+    /// Assigns the rows of `x` to given centroids.
+    pub(crate) fn around(centroids: Vec<f32>, x: &Rows, meter: Meter) -> Result<Self> {
+        let mut nearest = vec![Nearest::UNKNOWN; x.count()];
+        search::assign(x, Matrix::new(&centroids, x.columns()), &mut nearest, meter)?;
+        Ok(Self::new(centroids, &nearest))
+    }
+
     /// The sum of the squared distances.
     pub fn inertia(&self) -> f64 {
         self.distances.iter().copied().map(f64::from).sum()
@@ -41,112 +50,81 @@ impl Clustering {
 
 /// Divides the rows of `x` into `k` clusters, in at most `iterations` steps from a k-means++ start.
 pub fn kmeans(
-    x: Matrix,
+    x: &Rows,
     k: usize,
     iterations: usize,
     seed: u64,
     control: &Control,
 ) -> Result<Clustering> {
-    check_k(k, x.rows())?;
-    control.expect(comparisons(x.rows(), k, iterations));
-    fit(x, k, iterations, &mut Random::seed_from_u64(seed), control)
+    check_k(k, x.count())?;
+    fit(x, k, iterations, &mut Random::seed_from_u64(seed), control.meter())
+}
+
+/// The nearest of `centroids`, which are as wide as the rows of `x`, for each of those rows.
+pub fn assign(x: &Rows, centroids: &[f32], control: &Control) -> Result<Vec<u32>> {
+    Rows::new(&[crate::Shard::Single(centroids)], x.columns(), control)?;
+    let mut nearest = vec![Nearest::UNKNOWN; x.count()];
+    search::assign(x, Matrix::new(centroids, x.columns()), &mut nearest, control.meter())?;
+    Ok(nearest.into_iter().map(|nearest| nearest.label).collect())
 }
 
 pub(crate) fn check_k(k: usize, rows: usize) -> Result<()> {
     require((1..=rows).contains(&k), || format!("cannot make {k} clusters of {rows} rows"))
 }
 
-fn uses_neighbours(rows: usize, k: usize) -> bool {
-    k > 3 * NEIGHBOURS && rows > 2 * k
-}
-
-/// The work of [`fit`], unless it converges early.
-pub(crate) fn comparisons(rows: usize, k: usize, iterations: usize) -> usize {
-    let step =
-        if uses_neighbours(rows, k) { rows * NEIGHBOURS + k * k / LIST_LIFETIME } else { rows * k };
-    (2 * rows * k).saturating_add(step.saturating_mul(iterations.saturating_sub(1)))
-}
-
 pub(crate) fn fit(
-    x: Matrix,
+    x: &Rows,
     k: usize,
     iterations: usize,
     random: &mut Random,
-    control: &Control,
+    meter: Meter,
 ) -> Result<Clustering> {
-    let (mut centroids, mut nearest) = seed(x, k, random, control)?;
-    let local = uses_neighbours(x.rows(), k);
-    let mut neighbours = Vec::new();
-    for iteration in 0..iterations {
-        let members = group(nearest.iter().map(|nearest| nearest.label), k);
-        let revived = move_centroids(x, &members, &nearest, &mut centroids);
-        if iteration + 1 == iterations {
-            break;
-        }
-        let current = Matrix::trusted(&centroids, x.columns());
-        let next = if local {
-            if iteration % LIST_LIFETIME == 0 || revived {
-                let list = |search: &Search, rows: &[&[f32]]| search.shortlists(rows, NEIGHBOURS);
-                neighbours = Search::all(current).over(current, control, list)?;
-            }
-            assign_nearby(x, current, &members, &neighbours, control)?
-        } else {
-            assign(x, current, control)?
-        };
-        let settled = next.iter().zip(&nearest).all(|(next, last)| next.label == last.label);
-        nearest = next;
-        if settled {
-            break;
-        }
+    let mut centroids = seed(x, k, random, meter.part(0.1))?;
+    let seeds = Matrix::new(&centroids, x.columns());
+    let projection = Projection::choose(x, seeds, FIRST_SHARE);
+    let mut nearest = vec![Nearest::UNKNOWN; x.count()];
+    Search::new(seeds, &projection, meter)?.assign(
+        x,
+        &mut nearest,
+        FIRST_SHARE,
+        meter.part(0.25),
+    )?;
+    if iterations > 0 {
+        let labels = nearest.iter().map(|nearest| nearest.label).collect();
+        let mut partition = Partition::new(x, centroids, labels, meter)?;
+        improve(&mut partition, &projection, iterations, meter.part(0.4))?;
+        nearest = partition.labels.into_iter().map(Nearest::guess).collect();
+        centroids = partition.centroids;
     }
-    let nearest = assign(x, Matrix::trusted(&centroids, x.columns()), control)?;
+    let last = Matrix::new(&centroids, x.columns());
+    Search::new(last, &projection, meter)?.assign(x, &mut nearest, 1.0, meter.part(0.25))?;
     Ok(Clustering::new(centroids, &nearest))
 }
 
-/// Moves each centroid to its members' mean. One without members goes to a row that is badly
-/// served; the result says whether that happened.
-fn move_centroids(
-    x: Matrix,
-    members: &[Vec<u32>],
-    nearest: &[Nearest],
-    centroids: &mut [f32],
-) -> bool {
-    centroids.par_chunks_mut(x.columns()).zip(members).for_each(|(centroid, members)| {
-        if !members.is_empty() {
-            x.mean_into(members.iter().map(|&row| row as usize), centroid);
-        }
-    });
-    let empty: Vec<_> = (0..members.len()).filter(|&label| members[label].is_empty()).collect();
-    if empty.is_empty() {
-        return false;
-    }
-    let mut worst: Vec<_> = (0..x.rows()).filter(|&row| nearest[row].distance > 0.0).collect();
-    worst.par_sort_by(|&a, &b| nearest[b].distance.total_cmp(&nearest[a].distance));
-    for (&label, &row) in empty.iter().zip(&worst) {
-        centroids[label * x.columns()..][..x.columns()].copy_from_slice(x.row(row));
-    }
-    !worst.is_empty()
-}
+/// The iterations after the first. Centroids settle, so neighbours are listed ever more rarely.
+fn improve(
+    partition: &mut Partition,
+    projection: &Projection,
+    iterations: usize,
+    meter: Meter,
+) -> Result<()> {
+    let mut done = 1;
+    while done < iterations {
+        let search = Search::new(partition.centroids(), projection, meter)?;
+        let centroids = partition.centroids().into();
+        let lists = search.shortlists(&centroids, NEIGHBOURS, NEIGHBOURING_BALLS, meter.aside())?;
+        let mut around = Neighbourhood { order: search.order(), lists };
+        drop((search, centroids));
 
-fn assign_nearby(
-    x: Matrix,
-    centroids: Matrix,
-    members: &[Vec<u32>],
-    neighbours: &[Vec<u32>],
-    control: &Control,
-) -> Result<Vec<Nearest>> {
-    let clusters = members.par_iter().zip(neighbours).map(|(members, neighbours)| {
-        let search = Search::among(centroids, neighbours.clone());
-        let blocks = members.par_chunks(BLOCK_ROWS).map(|block| {
-            control.advance(block.len() * neighbours.len())?;
-            Ok(search.nearest(&block.iter().map(|&row| x.row(row as usize)).collect::<Vec<_>>()))
-        });
-        blocks.collect::<Result<Vec<_>>>()
-    });
-    let found = clusters.collect::<Result<Vec<_>>>()?;
-    let mut nearest = vec![Nearest { label: 0, distance: 0.0 }; x.rows()];
-    for (&row, &found) in members.iter().flatten().zip(found.iter().flatten().flatten()) {
-        nearest[row as usize] = found;
+        let mut changed = swap(partition, &mut around, meter)?;
+        let (most, mut steps, mut moving) = ((2 * done).min(iterations - done), 0, true);
+        while moving && steps < most {
+            moving = partition.step(&around, steps == 0, meter)?;
+            (changed, steps) = (changed || moving, steps + 1);
+        }
+        let counted = if changed { steps } else { iterations - done };
+        meter.fraction(counted, iterations - 1).finish()?;
+        done += counted;
     }
-    Ok(nearest)
+    Ok(())
 }

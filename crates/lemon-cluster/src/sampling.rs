@@ -25,7 +25,8 @@ pub fn balanced_sample(
     let mut levels = Vec::new();
     let mut sizes = vec![1; rows];
     for (level, parents) in labels.iter().enumerate() {
-        let clusters = labels.get(level + 1).map_or(parents.len(), |above| above.len());
+        let named = || parents.iter().max().map_or(0, |&last| last as usize + 1).min(parents.len());
+        let clusters = labels.get(level + 1).map_or_else(named, |above| above.len());
         require(parents.iter().all(|&parent| (parent as usize) < clusters), || {
             format!("level {level} names a cluster that does not exist")
         })?;
@@ -55,7 +56,7 @@ pub fn balanced_sample(
 }
 
 /// Gives every group the same, or all it has if that is less. What is left over goes by lot.
-fn share_out(total: usize, sizes: &[usize], random: &mut Random) -> Vec<usize> {
+pub(crate) fn share_out(total: usize, sizes: &[usize], random: &mut Random) -> Vec<usize> {
     let taken = |cap: usize| sizes.iter().map(|&size| size.min(cap)).sum::<usize>();
     let (mut cap, mut too_high) = (0, total + 1);
     while cap + 1 < too_high {

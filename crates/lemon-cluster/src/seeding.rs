@@ -1,72 +1,162 @@
-//! k-means++ at the speed of a matrix product.
+//! k-means++, with hardly a pass over the rows.
 //!
-//! Plain k-means++ passes over all rows for every new centre. Here centres are proposed from the
-//! distances as they stood at the start of a round, and each is accepted with the chance that
-//! corrects for the round's earlier centres. The distribution is the same, and the rows are
-//! passed over once a round.
+//! Plain k-means++ updates every row's distance for every new centre. Here rows are proposed by
+//! their distances as they once stood, and each is accepted with the chance that corrects for the
+//! centres since. The distribution is the same, and the work grows with k squared, not with the
+//! rows. The distances are updated only when rejections have cost as much as doing so.
 
 use rand::RngExt;
+use rayon::prelude::*;
 
-use crate::matrix::distance;
-use crate::search::{Nearest, Search};
-use crate::{Control, Matrix, Random, Result};
+use crate::control::Meter;
+use crate::kernel::{BLOCK_ROWS, Targets};
+use crate::matrix::Matrix;
+use crate::projection::{Projection, floor, push_sketch, reach};
+use crate::search::{Nearest, assign};
+use crate::vectors::{distance, squared_length};
+use crate::{Random, Result, Rows};
 
-/// Checking a proposal costs one distance for each centre of the round.
-const LARGEST_ROUND: usize = 512;
-const PROPOSALS_A_CENTRE: usize = 8;
+/// Proposals are checked against this many centres, and those that fail go no further.
+const STAGE: usize = 128;
+/// From this many centres, and again at each fourfold, a projection is chosen for them.
+const FIRST_PROJECTION: usize = 4096;
 
-/// `k` starting centroids, and every row's nearest among them.
-pub(crate) fn seed(
-    x: Matrix,
-    k: usize,
-    random: &mut Random,
-    control: &Control,
-) -> Result<(Vec<f32>, Vec<Nearest>)> {
-    let mut centroids = Vec::with_capacity(k * x.columns());
-    let mut nearest = vec![Nearest { label: 0, distance: f32::INFINITY }; x.rows()];
-    let mut round = vec![random.random_range(0..x.rows())];
-    loop {
-        let first = centroids.len() / x.columns();
-        centroids.extend(x.gather(round));
-        let all = Matrix::trusted(&centroids, x.columns());
-        let search = Search::among(all, (first as u32..all.rows() as u32).collect());
-        for (old, new) in nearest.iter_mut().zip(search.over(x, control, Search::nearest)?) {
-            if new.distance < old.distance {
-                *old = new;
-            }
+/// `k` starting centroids.
+pub(crate) fn seed(x: &Rows, k: usize, random: &mut Random, meter: Meter) -> Result<Vec<f32>> {
+    let mut centres = Vec::with_capacity(k * x.columns());
+    centres.extend_from_slice(x.row(random.random_range(0..x.count()), &mut Vec::new()));
+    while centres.len() < k * x.columns() {
+        let weights = Weights::new(x, Matrix::new(&centres, x.columns()), meter.aside())?;
+        if weights.total() == 0.0 {
+            // Every row is a centre already, so the rest can only repeat one.
+            centres.extend(x.spread(1).repeat(k - centres.len() / x.columns()));
+        } else {
+            draw(x, &weights, k, &mut centres, random, meter)?;
         }
-        if all.rows() == k {
-            return Ok((centroids, nearest));
-        }
-        round = draw_round(x, &nearest, (k - all.rows()).min(LARGEST_ROUND), random);
+    }
+    Ok(centres)
+}
+
+/// The running sum of the rows' squared distances to the nearest of some centres.
+struct Weights(Vec<f64>);
+
+impl Weights {
+    fn new(x: &Rows, centres: Matrix, meter: Meter) -> Result<Self> {
+        let mut sums: Vec<f64> = if centres.count() == 1 {
+            let measure = |spare: &mut _, row| distance(x.row(row, spare), centres.values).into();
+            (0..x.count()).into_par_iter().map_init(Vec::new, measure).collect()
+        } else {
+            let mut nearest = vec![Nearest::UNKNOWN; x.count()];
+            assign(x, centres, &mut nearest, meter)?;
+            nearest.into_iter().map(|nearest| nearest.distance.into()).collect()
+        };
+        (1..sums.len()).for_each(|row| sums[row] += sums[row - 1]);
+        Ok(Self(sums))
+    }
+
+    fn total(&self) -> f64 {
+        self.0[self.0.len() - 1]
+    }
+
+    /// A row, and a bar that is even between zero and its weight. If no later centre is as close
+    /// as that, the row has been drawn by its present distance.
+    fn propose(&self, random: &mut Random) -> (usize, f32) {
+        let point = random.random::<f64>() * self.total();
+        let row = self.0.partition_point(|&sum| sum <= point).min(self.0.len() - 1);
+        (row, (self.0[row] - point) as f32)
     }
 }
 
-/// From one to `most` rows, as k-means++ would draw them.
-fn draw_round(x: Matrix, nearest: &[Nearest], most: usize, random: &mut Random) -> Vec<usize> {
-    let mut total = 0.0;
-    let running = nearest.iter().map(|nearest| {
-        total += f64::from(nearest.distance);
-        total
-    });
-    let running: Vec<f64> = running.collect();
-    if total == 0.0 {
-        // Every row is a centre already, so the rest can only repeat them.
-        return vec![0; most];
-    }
-    let mut round: Vec<usize> = Vec::new();
-    for _ in 0..most * PROPOSALS_A_CENTRE {
-        let point = random.random::<f64>() * total;
-        let row = running.partition_point(|&sum| sum <= point).min(x.rows() - 1);
-        let bar = random.random::<f32>() * nearest[row].distance;
-        if round.iter().all(|&centre| distance(x.row(row), x.row(centre)) > bar) {
-            round.push(row);
+/// Adds to `centres` until there are `k`, or until new weights are due.
+fn draw(
+    x: &Rows,
+    weights: &Weights,
+    k: usize,
+    centres: &mut Vec<f32>,
+    random: &mut Random,
+    meter: Meter,
+) -> Result<()> {
+    let (columns, weighed) = (x.columns(), centres.len());
+    let mut recent = Recent::new(Projection::centring(Matrix::new(centres, columns)));
+    let (mut rejected, mut projected_at) = (0, FIRST_PROJECTION);
+    while centres.len() < k * columns && rejected < x.count() {
+        let since = Matrix::new(&centres[weighed..], columns);
+        if since.count() >= projected_at && centres.len() / columns + projected_at / 2 < k {
+            recent = Recent::new(Projection::choose(x, since, 0.5));
+            projected_at *= 4;
         }
-        if round.len() == most {
-            break;
+        recent.catch_up(since);
+
+        // The rarer it is to pass, the more proposals it takes to keep the threads busy.
+        let blocks = (2 + rejected / (16 * BLOCK_ROWS)).min(16);
+        let proposals: Vec<_> = (0..blocks * BLOCK_ROWS).map(|_| weights.propose(random)).collect();
+        let passed: Vec<_> = proposals
+            .par_chunks(BLOCK_ROWS)
+            .flat_map_iter(|block| recent.sift(x, block, since))
+            .collect();
+
+        let (checked, mut spare) = (centres.len(), Vec::new());
+        for (row, bar) in passed {
+            let row = x.row(row, &mut spare);
+            let clear = |centre| distance(row, centre) > bar;
+            if centres.len() < k * columns && centres[checked..].chunks(columns).all(clear) {
+                centres.extend_from_slice(row);
+            }
+        }
+        let accepted = (centres.len() - checked) / columns;
+        rejected += proposals.len() - accepted;
+        meter.fraction(accepted, k).finish()?;
+    }
+    Ok(())
+}
+
+/// Sketches of the centres that were drawn since the weights were taken.
+struct Recent {
+    projection: Projection,
+    stages: Vec<Targets>,
+    count: usize,
+}
+
+impl Recent {
+    fn new(projection: Projection) -> Self {
+        Self { projection, stages: Vec::new(), count: 0 }
+    }
+
+    fn catch_up(&mut self, centres: Matrix) {
+        let new = Matrix::new(&centres.values[self.count * centres.columns..], centres.columns);
+        for sketch in self.projection.sketch(new).chunks(self.projection.columns()) {
+            self.stages.resize_with(self.count / STAGE + 1, || Targets::new(sketch.len()));
+            push_sketch(&mut self.stages[self.count / STAGE], sketch);
+            self.count += 1;
         }
     }
-    round
+
+    /// The proposals that have none of `centres` within their bar.
+    fn sift(&self, x: &Rows, proposals: &[(usize, f32)], centres: Matrix) -> Vec<(usize, f32)> {
+        let rows = x.gather(proposals.iter().map(|&(row, _)| row));
+        let rows = Matrix::new(&rows, x.columns());
+        let sketches = self.projection.sketch(rows);
+        let sketches = Matrix::new(&sketches, self.projection.columns());
+        let floor_of = |(sketch, &(_, bar))| {
+            let length = squared_length(sketch);
+            floor(length, reach(length, bar))
+        };
+        let mut floors: Vec<_> = sketches.rows().zip(proposals).map(floor_of).collect();
+        let mut alive: Vec<_> = (0..proposals.len()).collect();
+        for (stage, targets) in self.stages.iter().enumerate() {
+            let queries: Vec<_> = alive.iter().map(|&i| sketches.row(i)).collect();
+            let mut their_floors: Vec<_> = alive.iter().map(|&i| floors[i]).collect();
+            targets.scan(&queries, &mut their_floors, |query, target, _| {
+                let i = alive[query];
+                if distance(rows.row(i), centres.row(stage * STAGE + target)) <= proposals[i].1 {
+                    floors[i] = f32::INFINITY;
+                }
+                floors[i]
+            });
+            alive.retain(|&i| floors[i] < f32::INFINITY);
+        }
+        alive.into_iter().map(|i| proposals[i]).collect()
+    }
 }
 
 #[cfg(test)]
@@ -74,20 +164,20 @@ mod tests {
     use rand::SeedableRng;
 
     use super::*;
+    use crate::Control;
 
     #[test]
-    fn the_second_centre_of_a_round_follows_the_updated_distances() {
+    fn each_centre_is_drawn_by_its_distance_to_all_before_it() {
         // With centres at 0 and 10, k-means++ weighs the rows at 3 and 12 as 9 to 4.
-        let values = [0.0, 10.0, 3.0, 12.0];
-        let x = Matrix::trusted(&values, 1);
-        let nearest = values.map(|value| Nearest { label: 0, distance: value * value });
-        let mut random = Random::seed_from_u64(0);
-        let seconds: Vec<_> = (0..30_000)
-            .map(|_| draw_round(x, &nearest, 2, &mut random))
-            .filter(|round| round.len() == 2 && round[0] == 1)
-            .map(|round| round[1])
+        let x = Matrix::new(&[0.0, 10.0, 3.0, 12.0], 1).into();
+        let (mut random, control) = (Random::seed_from_u64(0), Control::default());
+        let thirds: Vec<_> = (0..30_000)
+            .map(|_| seed(&x, 3, &mut random, control.meter()).unwrap())
+            .filter(|centres| centres[..2] == [0.0, 10.0])
+            .map(|centres| centres[2])
             .collect();
-        let share = seconds.iter().filter(|&&row| row == 2).count() as f64 / seconds.len() as f64;
-        assert!((share - 9.0 / 13.0).abs() < 0.02, "{share}");
+        let share =
+            thirds.iter().filter(|&&centre| centre == 3.0).count() as f64 / thirds.len() as f64;
+        assert!((share - 9.0 / 13.0).abs() < 0.03, "{share}");
     }
 }

@@ -17,12 +17,36 @@ fn blobs(rows: usize, columns: usize, offset: f32, seed: u64) -> Vec<f32> {
     values
 }
 
+/// Rows that spread less and less along each column, as embeddings do along their principal axes.
+fn tapered(rows: usize, columns: usize, scale: f32, seed: u64) -> Vec<f32> {
+    let values = blobs(rows, columns, 5.0, seed).into_iter().enumerate();
+    values.map(|(n, value)| scale * value / (1.0 + (n % columns) as f32 / 2.0)).collect()
+}
+
+fn table(values: &[f32], columns: usize) -> Rows<'_> {
+    Rows::new(&[Shard::Single(values)], columns, &Control::default()).unwrap()
+}
+
+/// Asserts that labels and inertia are what brute force finds.
+fn check(values: &[f32], columns: usize, result: &Clustering) {
+    let mut inertia = 0.0;
+    for (row, &label) in values.chunks(columns).zip(&result.labels) {
+        let all: Vec<_> = result.centroids.chunks(columns).map(|c| squared(row, c)).collect();
+        let least = all.iter().copied().fold(f64::MAX, f64::min);
+        assert!(all[label as usize] <= least * (1.0 + 1e-6), "{} > {least}", all[label as usize]);
+        inertia += all[label as usize];
+    }
+    assert!((result.inertia() - inertia).abs() <= 1e-5 * inertia);
+}
+
 fn squared(a: &[f32], b: &[f32]) -> f64 {
     a.iter().zip(b).map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2)).sum()
 }
 
 fn cosine(a: &[f32], b: &[f32]) -> f64 {
-    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| f64::from(a * b)).sum::<f64>();
+    let dot = |a: &[f32], b: &[f32]| {
+        a.iter().zip(b).map(|(a, b)| f64::from(*a) * f64::from(*b)).sum::<f64>()
+    };
     dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()
 }
 
@@ -47,39 +71,51 @@ proptest! {
         seed: u64,
     ) {
         let values = blobs(rows, columns, offset, seed);
-        let x = Matrix::new(&values, columns).unwrap();
+        let x = &table(&values, columns);
         let k = 1 + (share * (rows - 1) as f64) as usize;
         let run = || kmeans(x, k, 10, seed, &Control::default()).unwrap();
         let result = on_threads(1, run);
         prop_assert_eq!(&result, &on_threads(3, run));
+        check(&values, columns, &result);
+    }
 
-        let mut inertia = 0.0;
-        for (row, &label) in values.chunks(columns).zip(&result.labels) {
-            let all: Vec<_> = result.centroids.chunks(columns).map(|c| squared(row, c)).collect();
-            let least = all.iter().copied().fold(f64::MAX, f64::min);
-            prop_assert!(all[label as usize] <= least + 1e-5);
-            inertia += all[label as usize];
-        }
-        prop_assert!((result.inertia() - inertia).abs() <= 1e-5 * inertia);
+    /// These sizes bring in the sketches and the balls.
+    #[test]
+    fn pruning_never_changes_a_label(
+        columns in 48usize..100,
+        k in 260usize..600,
+        scale in prop::sample::select(vec![1e-9, 1.0, 1e12]),
+        two_step: bool,
+        seed: u64,
+    ) {
+        let values = tapered(2500, columns, scale, seed);
+        let (x, control) = (table(&values, columns), Control::default());
+        let options = HierarchyOptions { iterations: 3, resamplings: 0, two_step: Some(two_step), seed };
+        let run = || hierarchical_kmeans(&x, &[k], options, &control).unwrap().remove(0);
+        let result = on_threads(1, run);
+        prop_assert!(control.progress() > 0.99);
+        prop_assert_eq!(&result, &on_threads(3, run));
+        prop_assert_eq!(&result.labels, &assign(&x, &result.centroids, &control).unwrap());
+        check(&values, columns, &result);
     }
 
     #[test]
     fn rows_are_dropped_exactly_when_an_earlier_kept_row_is_close(
         rows in 1usize..5000,
-        threshold in 0.9..0.995f32,
+        threshold in 0.9..0.995f64,
         seed: u64,
     ) {
         let values = blobs(rows, 6, 0.0, seed);
-        let x = Matrix::new(&values, 6).unwrap();
+        let x = &table(&values, 6);
         let stands_for = representatives(x, threshold, &Control::default()).unwrap();
         let mut kept: Vec<usize> = Vec::new();
         for (row, &other) in stands_for.iter().enumerate() {
-            let margin = |other| cosine(x.row(row), x.row(other)) - f64::from(threshold);
+            let margin = |other| cosine(&values[6 * row..][..6], &values[6 * other..][..6]) - threshold;
             if other as usize == row {
-                prop_assert!(kept.iter().all(|&other| margin(other) < 1e-5));
+                prop_assert!(kept.iter().all(|&other| margin(other) <= 0.0));
                 kept.push(row);
             } else {
-                prop_assert!(kept.contains(&(other as usize)) && margin(other as usize) > -1e-5);
+                prop_assert!(kept.contains(&(other as usize)) && margin(other as usize) > 0.0);
             }
         }
     }
@@ -92,8 +128,8 @@ proptest! {
         seed: u64,
     ) {
         let values = blobs(rows, 4, 0.0, seed);
-        let options = HierarchyOptions { iterations: 5, resamplings: 2, seed };
-        let x = Matrix::new(&values, 4).unwrap();
+        let options = HierarchyOptions { iterations: 5, resamplings: 2, two_step: None, seed };
+        let x = &table(&values, 4);
         let levels = hierarchical_kmeans(x, &[30, 5], options, &Control::default()).unwrap();
         let labels = [&levels[0].labels[..], &levels[1].labels[..]];
         let n = (share * rows as f64) as usize;
@@ -120,7 +156,7 @@ fn closest_sampling_takes_the_rows_nearest_their_centroid() {
 #[test]
 fn more_clusters_than_different_rows_leaves_no_nan() {
     let values: Vec<f32> = (0..50).map(|row| (row % 3) as f32).collect();
-    let result = kmeans(Matrix::new(&values, 1).unwrap(), 20, 10, 0, &Control::default()).unwrap();
+    let result = kmeans(&table(&values, 1), 20, 10, 0, &Control::default()).unwrap();
     assert!(result.centroids.iter().all(|value| value.is_finite()));
     assert_eq!(result.inertia(), 0.0);
 }

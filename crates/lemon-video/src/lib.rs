@@ -14,6 +14,7 @@ mod decode;
 mod demux;
 mod error;
 mod frames;
+mod halve;
 mod holes;
 mod index;
 mod keyframes;

@@ -35,7 +35,8 @@ def curate_videos(inputs: Sequence[Path], output: Path, curation: Curation, devi
         if fingerprint == writer.fingerprint:
             notice("The data set is up to date.")
         else:
-            writer.commit(fingerprint, recipe, [video_row(video) for video in videos], frame_columns(videos, curation))
+            frames = frame_columns(videos, curation, output)
+            writer.commit(fingerprint, recipe, [video_row(video) for video in videos], frames)
         for video in videos:
             video.steps.remove_unused()
     return open_dataset(output)

@@ -1,6 +1,9 @@
 """EndoDINO's selection: near-duplicates go, the rest is clustered, and the clusters are sampled evenly."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +12,8 @@ import lemon_core as lc
 from lemonkit.curation.config import SelectOptions
 from lemonkit.errors import LemonError
 from lemonkit.progress import progress_bar
+
+MOVED_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -21,14 +26,26 @@ class Selection:
     selected: NDArray[np.bool_]
 
 
-def select(embeddings: NDArray[np.float16], options: SelectOptions, seed: int) -> Selection:
+def select(parts: Iterable[NDArray[np.float16]], options: SelectOptions, seed: int, scratch: Path) -> Selection:
+    """The embeddings come in `parts`. They may not fit in memory, so they are joined in a file under `scratch`."""
+    with TemporaryFile(dir=scratch) as file:
+        for part in parts:
+            file.write(part.tobytes())
+        file.flush()
+        return _select(np.memmap(file, np.float16, "r+").reshape(-1, part.shape[1]), options, seed)
+
+
+def _select(embeddings: NDArray[np.float16], options: SelectOptions, seed: int) -> Selection:
     with progress_bar("Finding near-duplicates", 1) as bar:
         representative = lc.representatives(embeddings, options.duplicate_threshold, progress=bar.move_to)
     distinct, place = np.unique(representative, return_inverse=True)
+    for start in range(0, len(distinct), MOVED_AT_ONCE):
+        rows = distinct[start : start + MOVED_AT_ONCE]
+        embeddings[start : start + len(rows)] = embeddings[rows]
 
     with progress_bar("Clustering", 1) as bar:
         try:
-            hierarchy = lc.hierarchical_kmeans(embeddings[distinct], options.levels, seed, progress=bar.move_to)
+            hierarchy = lc.hierarchical_kmeans(embeddings[: len(distinct)], options.levels, seed, progress=bar.move_to)
         except ValueError as error:
             raise LemonError(f"curate.select.levels: {error}") from None
 

@@ -1,6 +1,7 @@
 """Joins the videos' results, and the selection over all of them, into the data set's tables."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,14 @@ def video_row(video: CuratedVideo) -> dict[str, Any]:
     }
 
 
-def frame_columns(videos: Sequence[CuratedVideo], curation: Curation) -> dict[str, Any]:
+def frame_columns(videos: Sequence[CuratedVideo], curation: Curation, scratch: Path) -> dict[str, Any]:
     """At least one frame must have been kept."""
     videos = [video for video in videos if video.reasons]
     reasons = np.array([reason for video in videos for reason in video.reasons], object)
     kept = np.array([reason is None for reason in reasons])
     rows = np.flatnonzero(kept)
-    embeddings = [video.steps.embeddings()[[reason is None for reason in video.reasons]] for video in videos]
-    selection = select(np.concatenate(embeddings), curation.options.select, curation.seed)
+    embeddings = (video.steps.embeddings()[[reason is None for reason in video.reasons]] for video in videos)
+    selection = select(embeddings, curation.options.select, curation.seed, scratch)
 
     original = rows[selection.representative]
     reasons[rows] = "not-sampled"
