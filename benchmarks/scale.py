@@ -14,6 +14,7 @@ import numpy as np
 import lemon_core as lc
 from common import INPUTS, THREADS, print_header, print_row
 from embeddings import patch_tokens
+from lemonkit.progress import progress_bar
 
 SHARD_ROWS, CHECKED = 1_000_000, 200
 
@@ -45,7 +46,10 @@ def true_labels(shards: list[np.ndarray], first: lc.KMeans) -> int:
 def measure(millions: int) -> None:
     shards, memory = [shard(number) for number in range(millions)], []
     start = time.perf_counter()
-    hierarchy = lc.hierarchical_kmeans(shards, threads=THREADS, progress=lambda _: memory.append(own_memory()))
+    with progress_bar("Clustering", 1) as bar:
+        hierarchy = lc.hierarchical_kmeans(
+            shards, threads=THREADS, progress=lambda share: (memory.append(own_memory()), bar.move_to(share))
+        )
     seconds = time.perf_counter() - start
     levels = ", ".join(f"{len(level.centroids):,}" for level in hierarchy.levels)
     exact = f"{true_labels(shards, hierarchy.levels[0])} of {CHECKED}"

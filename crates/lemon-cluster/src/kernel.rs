@@ -47,6 +47,16 @@ impl Targets {
         self.len += 1;
     }
 
+    /// Gives back the room that was kept for more rows.
+    pub fn shrink(&mut self) {
+        self.panels.shrink_to_fit();
+    }
+
+    /// The lowest dot product of `query` with any row, without the biases.
+    pub fn least_product(&self, query: &[f32]) -> f32 {
+        self.arch.dispatch(LeastProduct(self, query))
+    }
+
     fn panel_size(&self) -> usize {
         self.width * (self.columns + 1)
     }
@@ -71,6 +81,32 @@ impl WithSimd for Lanes {
 
     fn with_simd<S: Simd>(self, _: S) -> usize {
         S::F32_LANES
+    }
+}
+
+struct LeastProduct<'a>(&'a Targets, &'a [f32]);
+
+impl WithSimd for LeastProduct<'_> {
+    type Output = f32;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> f32 {
+        let mut least = simd.splat_f32s(f32::INFINITY);
+        for panel in self.0.panels.chunks_exact(self.0.panel_size()) {
+            let lines = S::as_simd_f32s(panel).0.as_chunks::<2>().0;
+            // An unused lane starts at infinity, and any other at zero.
+            let (lowest, zero) = (simd.splat_f32s(f32::MIN), simd.splat_f32s(0.0));
+            let mut sums = [zero; 2];
+            for half in 0..2 {
+                sums[half] = simd.max_f32s(simd.sub_f32s(lowest, lines[0][half]), zero);
+            }
+            for (line, &value) in lines[1..].iter().zip(self.1) {
+                sums[0] = simd.mul_add_e_f32s(simd.splat_f32s(value), line[0], sums[0]);
+                sums[1] = simd.mul_add_e_f32s(simd.splat_f32s(value), line[1], sums[1]);
+            }
+            least = simd.min_f32s(least, simd.min_f32s(sums[0], sums[1]));
+        }
+        simd.reduce_min_f32s(least)
     }
 }
 
@@ -189,6 +225,8 @@ mod tests {
                     f32::MIN
                 });
                 prop_assert_eq!(&scores, &expected);
+                let products = expected[0].iter().zip(target_rows).map(|(score, row)| score - row[0]);
+                prop_assert_eq!(Some(packed.least_product(queries[0])), products.reduce(f32::min));
             }
         }
     }

@@ -14,9 +14,9 @@ use crate::{Control, Random, Result, Rows};
 
 /// The first assignment may miss a seed that is nearer by less than this share of the distance.
 const FIRST_SHARE: f32 = 0.7;
-/// The centroids to which a cluster's rows may move, and the balls in which they are looked for.
+/// The centroids to which a cluster's rows may move, and the groups in which they are looked for.
 const NEIGHBOURS: usize = 39;
-const NEIGHBOURING_BALLS: usize = 16;
+const NEIGHBOURING_GROUPS: usize = 16;
 
 /// Rows divided among centroids.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,8 +37,7 @@ impl Clustering {
 
     /// Assigns the rows of `x` to given centroids.
     pub(crate) fn around(centroids: Vec<f32>, x: &Rows, meter: Meter) -> Result<Self> {
-        let mut nearest = vec![Nearest::UNKNOWN; x.count()];
-        search::assign(x, Matrix::new(&centroids, x.columns()), &mut nearest, meter)?;
+        let nearest = search::assign(x, Matrix::new(&centroids, x.columns()), None, meter)?;
         Ok(Self::new(centroids, &nearest))
     }
 
@@ -63,8 +62,7 @@ pub fn kmeans(
 /// The nearest of `centroids`, which are as wide as the rows of `x`, for each of those rows.
 pub fn assign(x: &Rows, centroids: &[f32], control: &Control) -> Result<Vec<u32>> {
     Rows::new(&[crate::Shard::Single(centroids)], x.columns(), control)?;
-    let mut nearest = vec![Nearest::UNKNOWN; x.count()];
-    search::assign(x, Matrix::new(centroids, x.columns()), &mut nearest, control.meter())?;
+    let nearest = search::assign(x, Matrix::new(centroids, x.columns()), None, control.meter())?;
     Ok(nearest.into_iter().map(|nearest| nearest.label).collect())
 }
 
@@ -82,22 +80,16 @@ pub(crate) fn fit(
     let mut centroids = seed(x, k, random, meter.part(0.1))?;
     let seeds = Matrix::new(&centroids, x.columns());
     let projection = Projection::choose(x, seeds, FIRST_SHARE);
-    let mut nearest = vec![Nearest::UNKNOWN; x.count()];
-    Search::new(seeds, &projection, meter)?.assign(
-        x,
-        &mut nearest,
-        FIRST_SHARE,
-        meter.part(0.25),
-    )?;
+    let first =
+        Search::new(seeds, &projection, meter)?.assign(x, None, FIRST_SHARE, meter.part(0.25))?;
+    let mut labels: Vec<_> = first.into_iter().map(|nearest| nearest.label).collect();
     if iterations > 0 {
-        let labels = nearest.iter().map(|nearest| nearest.label).collect();
         let mut partition = Partition::new(x, centroids, labels, meter)?;
         improve(&mut partition, &projection, iterations, meter.part(0.4))?;
-        nearest = partition.labels.into_iter().map(Nearest::guess).collect();
-        centroids = partition.centroids;
+        (centroids, labels) = (partition.centroids, partition.labels);
     }
-    let last = Matrix::new(&centroids, x.columns());
-    Search::new(last, &projection, meter)?.assign(x, &mut nearest, 1.0, meter.part(0.25))?;
+    let last = Search::new(Matrix::new(&centroids, x.columns()), &projection, meter)?;
+    let nearest = last.assign(x, Some(&labels), 1.0, meter.part(0.25))?;
     Ok(Clustering::new(centroids, &nearest))
 }
 
@@ -112,7 +104,8 @@ fn improve(
     while done < iterations {
         let search = Search::new(partition.centroids(), projection, meter)?;
         let centroids = partition.centroids().into();
-        let lists = search.shortlists(&centroids, NEIGHBOURS, NEIGHBOURING_BALLS, meter.aside())?;
+        let lists =
+            search.shortlists(&centroids, NEIGHBOURS, NEIGHBOURING_GROUPS, meter.aside())?;
         let mut around = Neighbourhood { order: search.order(), lists };
         drop((search, centroids));
 

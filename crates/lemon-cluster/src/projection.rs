@@ -60,6 +60,8 @@ impl Projection {
             origin: plain.origin.clone(),
             axes: axes[..count * columns].to_vec(),
         };
+        // Roughly how many sketches the walls of a search leave to be scanned.
+        let scanned = (k as f32 * (FEWEST_CENTROIDS as f32 / k as f32).powf(0.3)) as usize;
         let cost = |count: usize| {
             let projection = with(count);
             let (rows, sketches) = (projection.sketch(rows), projection.sketch(others));
@@ -70,11 +72,11 @@ impl Projection {
                     .count()
             };
             let rescored = rows.chunks(count + 1).zip(&nearest).map(close).sum::<usize>() * k;
-            count * (k + columns)
-                + RESCORING_COST * columns * rescored / others.count() / nearest.len()
+            let rescored = rescored / others.count() / nearest.len();
+            count * (scanned + columns) + RESCORING_COST * columns * rescored
         };
         let cheapest = choices.into_par_iter().map(|count| (cost(count), count)).min();
-        match cheapest.filter(|&(cost, _)| cost < k * columns) {
+        match cheapest.filter(|&(cost, _)| cost < scanned * columns) {
             Some((_, count)) => with(count),
             None => plain,
         }

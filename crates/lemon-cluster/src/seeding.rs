@@ -12,7 +12,7 @@ use crate::control::Meter;
 use crate::kernel::{BLOCK_ROWS, Targets};
 use crate::matrix::Matrix;
 use crate::projection::{Projection, floor, push_sketch, reach};
-use crate::search::{Nearest, assign};
+use crate::search::assign;
 use crate::vectors::{distance, squared_length};
 use crate::{Random, Result, Rows};
 
@@ -46,8 +46,7 @@ impl Weights {
             let measure = |spare: &mut _, row| distance(x.row(row, spare), centres.values).into();
             (0..x.count()).into_par_iter().map_init(Vec::new, measure).collect()
         } else {
-            let mut nearest = vec![Nearest::UNKNOWN; x.count()];
-            assign(x, centres, &mut nearest, meter)?;
+            let nearest = assign(x, centres, None, meter)?;
             nearest.into_iter().map(|nearest| nearest.distance.into()).collect()
         };
         (1..sums.len()).for_each(|row| sums[row] += sums[row - 1]);

@@ -11,7 +11,7 @@ use crate::control::Meter;
 use crate::kmeans::fit;
 use crate::matrix::{Matrix, group};
 use crate::sampling::share_out;
-use crate::search::{Nearest, assign};
+use crate::search::assign;
 use crate::{Clustering, Random, Result, Rows};
 
 const SPLIT: usize = 100;
@@ -47,12 +47,12 @@ pub(crate) fn fit_in_two_steps(
         place.copy_from_slice(&found.centroids);
         Ok((rows, first, found.labels))
     };
-    let mut nearest = vec![Nearest::guess(0); x.count()];
+    let mut guesses = vec![0; x.count()];
     for (rows, first, labels) in splits.into_par_iter().map(split).collect::<Result<Vec<_>>>()? {
         for (row, label) in rows.into_iter().zip(labels) {
-            nearest[row as usize].label = first + label;
+            guesses[row as usize] = first + label;
         }
     }
-    assign(x, Matrix::new(&centroids, x.columns()), &mut nearest, meter.part(0.7))?;
+    let nearest = assign(x, Matrix::new(&centroids, x.columns()), Some(&guesses), meter.part(0.7))?;
     Ok(Clustering::new(centroids, &nearest))
 }

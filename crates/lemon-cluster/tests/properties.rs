@@ -79,7 +79,7 @@ proptest! {
         check(&values, columns, &result);
     }
 
-    /// These sizes bring in the sketches and the balls.
+    /// These sizes bring in the sketches and the walls.
     #[test]
     fn pruning_never_changes_a_label(
         columns in 48usize..100,
