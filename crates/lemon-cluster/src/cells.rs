@@ -38,6 +38,7 @@ impl Cells {
         // Cells that are finer than the threshold would only have to be searched together.
         let mut centroids = Vec::new();
         for centroid in fitted.chunks(x.columns()) {
+            meter.aside().finish()?;
             let close = |other| {
                 dot(centroid, other)
                     > threshold * (dot(centroid, centroid) * dot(other, other)).sqrt()
