@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import lemonkit
 from commands import TINY_TRAINING, as_options, error_of, files_of, kill_once, lemon
-from lemonkit.builtin.objectives.dino import cross_view_loss, koleo_loss
+from lemonkit.builtin.objectives.dino import cross_view_loss, koleo_loss, sinkhorn
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.training import Augmentation
 
@@ -83,8 +83,14 @@ def test_killed_and_resumed_equals_uninterrupted(dataset, tmp_path):
     assert files_of(killed) == files_of(whole.path)
 
 
-def test_two_ranks_with_workers_match_one_rank(dataset, tmp_path):
-    settings = TINY_TRAINING | {"objective.dino.koleo": 0}  # that term is per rank
+def test_sinkhorn_gives_each_frame_its_own_prototype_though_all_prefer_the_first():
+    logits = 10 * torch.eye(4).expand(2, 4, 4) + torch.tensor([50.0, 0, 0, 0])
+    torch.testing.assert_close(sinkhorn(logits), torch.eye(4).expand(2, 4, 4), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("balancing", ["centring", "sinkhorn"])
+def test_two_ranks_with_workers_match_one_rank(dataset, tmp_path, balancing):
+    settings = TINY_TRAINING | {"objective.dino.koleo": 0, "objective.dino.balancing": balancing}  # KoLeo is per rank
     alone = lemonkit.pretrain(dataset, tmp_path / "alone", lemonkit.load_recipe(settings=settings))
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     command = ["-m", "lemonkit", "pretrain", dataset.path, "-o", tmp_path / "two", "--json"]

@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
 import torch
 import torch.distributed as dist
@@ -19,8 +19,12 @@ GLOBAL_VIEWS = 2
 
 
 class Dino(Objective):
-    """`momentum` is the teacher's at the start; it rises to 1. `koleo` weighs DINOv2's term that spreads features."""
+    """`momentum` is the teacher's at the start; it rises to 1. `koleo` weighs DINOv2's term that spreads features.
 
+    `balancing` keeps the targets from collapsing. A moving centre needs a teacher that changes slowly.
+    """
+
+    balancing: Literal["centring", "sinkhorn"] = "centring"
     prototypes: PositiveInt = 65536
     hidden: PositiveInt = 2048
     bottleneck: PositiveInt = 256
@@ -84,10 +88,9 @@ class DinoLearner(Learner):
     @torch.no_grad()
     def _targets(self, views: Sequence[Tensor]) -> Tensor:
         logits: Tensor = self.teacher_head(_encode(self.teacher, views))
-        mean = logits.mean((0, 1))
-        if dist.is_initialized():
-            dist.all_reduce(mean)
-            mean /= dist.get_world_size()
+        if self._options.balancing == "sinkhorn":
+            return sinkhorn(logits / self._options.teacher_temperature)
+        mean = _mean_over_ranks(logits.mean((0, 1)))
         # Pretrained features of one domain share a large mean; a centre that began at 0 would teach only that.
         self.centre.copy_(torch.where(self.centre.isnan(), mean, self.centre))
         targets = ((logits - self.centre) / self._options.teacher_temperature).softmax(-1)
@@ -110,6 +113,22 @@ def _encode(encoder: Encoder, views: Sequence[Tensor]) -> Tensor:
     """Views x batch x features, with one pass for each run of equally sized views."""
     runs = itertools.groupby(views, key=lambda view: view.shape)
     return torch.cat([encoder(torch.cat(list(run))) for _, run in runs]).reshape(len(views), len(views[0]), -1)
+
+
+def _mean_over_ranks(values: Tensor) -> Tensor:
+    if dist.is_initialized():
+        dist.all_reduce(values)
+        values /= dist.get_world_size()
+    return values
+
+
+def sinkhorn(logits: Tensor) -> Tensor:
+    """Targets for views x batch x prototypes, under which the whole batch uses every prototype about equally."""
+    targets = (logits - _mean_over_ranks(logits.mean((0, 1)))).double().exp()
+    for _ in range(3):
+        targets /= _mean_over_ranks(targets.mean((0, 1)))
+        targets /= targets.sum(-1, keepdim=True)
+    return targets.float()
 
 
 def cross_view_loss(logits: Tensor, targets: Tensor) -> Tensor:
