@@ -20,17 +20,16 @@ CASES = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=[case for case in CASES if case != "million"])
-    parser.add_argument("--faiss-iterations", type=int, default=10, help="ten take an hour on a million rows")
+    parser.add_argument("--no-faiss", action="store_true", help="it takes an hour on a million rows")
     options = parser.parse_args()
     print(f"\nk-means on {THREADS} threads: seconds (mean squared distance).")
-    print_header("Rows", "d", "k", "lemon_core", "SuperKMeans", "faiss", "To SuperKMeans", "To faiss")
+    names = ["SuperKMeans"] if options.no_faiss else ["SuperKMeans", "faiss"]
+    print_header("Rows", "d", "k", "lemon_core", *names, *(f"To {name}" for name in names))
     for rows, columns, k in map(CASES.get, options.cases):
         x = patch_tokens(rows, columns)
         ours = measure(clusterers.lemon, x, k)
-        peers = [
-            measure(clusterers.superkmeans, x, k),
-            measure(clusterers.faiss, x, k, iterations=options.faiss_iterations),
-        ]
+        peers = [measure(clusterers.superkmeans, x, k)]
+        peers += [] if options.no_faiss else [measure(clusterers.faiss, x, k)]
         results = [f"{result.seconds:.2f} ({result.inertia:.4f})" for result in (ours, *peers)]
         print_row([f"{rows:,}", columns, f"{k:,}", *results, *(f"**{p.seconds / ours.seconds:.2f}x**" for p in peers)])
 

@@ -16,7 +16,6 @@ SERIES = {
     "lemon_core": (clusterers.lemon, "iterations", [2, 3, 5, 10, 25]),
     "SuperKMeans, two-level": (partial(clusterers.superkmeans, hierarchical=True), "iters_refinement", [0, 1, 2, 5]),
     "SuperKMeans, flat": (clusterers.superkmeans, "iters", [3, 10, 25]),
-    "SuperKMeans, flat, 8-bit": (partial(clusterers.superkmeans, quantizer="sq8"), "iters", [3, 10]),
     "faiss": (clusterers.faiss, "iterations", [3, 10]),
 }
 
