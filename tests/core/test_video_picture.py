@@ -75,12 +75,16 @@ def test_odd_sizes_match_ffmpeg(tmp_path, options):
     )
 
 
-@pytest.mark.parametrize("size", [(320, 180), (300, 170), (150, 84), (64, 36), (640, 90)])
+@pytest.mark.parametrize(
+    "size", [(320, 180), (300, 170), (150, 84), (64, 36), (101, 58), (213, 119), (2, 2), (640, 90)]
+)
 def test_shrinking_matches_ffmpeg(tmp_path, size):
     path = tmp_path / "clip.mp4"
     ffmpeg("-f", "lavfi", "-i", "testsrc2=s=640x360:d=0.04,gblur=sigma=6", "-pix_fmt", "yuv420p", "-qp", 0, path)
-    expected = reference_frames(path, *size, "-s {}x{} -sws_flags bilinear+full_chroma_int".format(*size))[0]
-    assert np.abs(lc.frames_at(path, [0], size)[0].pixels.astype(int) - expected).mean() < 2
+    expected = reference_frames(path, *size, "-s {}x{} -sws_flags bilinear".format(*size))[0]
+    difference = np.abs(lc.frames_at(path, [0], size)[0].pixels.astype(int) - expected)
+    assert difference.mean() < 2
+    assert difference[:, -1].mean() < 8  # SIMD code can leave the last columns out
 
 
 @pytest.mark.parametrize("matrix", ["bt709", "bt601"])

@@ -1,4 +1,4 @@
-//! Turns a decoded frame into an upright RGB picture, converting colour and size in one step.
+//! Turns a decoded frame into an upright RGB picture of the wanted size.
 
 use std::ptr::{NonNull, null, null_mut};
 
@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 /// All that a scaler depends on. Any of it can change in mid-stream.
 #[derive(Clone, Copy, PartialEq)]
-struct Source {
+struct Layout {
     width: i32,
     height: i32,
     format: AVPixelFormat,
@@ -21,10 +21,36 @@ struct Source {
     range: AVColorRange,
 }
 
+/// Planes that are alive, and hold what `layout` says.
+struct Planes {
+    layout: Layout,
+    data: [*const u8; 8],
+    strides: [i32; 8],
+}
+
+impl Planes {
+    /// One field of an interlaced frame, which has no combing.
+    fn of(frame: &Video) -> Self {
+        // SAFETY: the frame is alive for this call.
+        let raw = unsafe { &*frame.as_ptr() };
+        let row_step = if frame.is_interlaced() && raw.height >= 4 { 2 } else { 1 };
+        let layout = Layout {
+            width: raw.width,
+            height: raw.height / row_step,
+            format: frame.format().into(),
+            matrix: raw.colorspace,
+            range: raw.color_range,
+        };
+        let strides = raw.linesize.map(|stride| stride * row_step);
+        Self { layout, data: raw.data.map(<*mut u8>::cast_const), strides }
+    }
+}
+
 pub(crate) struct Converter {
-    scaler: Option<Scaler>,
-    /// swscale writes whole SIMD words, so it needs FFmpeg's padded rows.
-    rgb: Video,
+    /// swscale shrinks to YUV, and turns YUV of the same size to RGB, with SIMD. Both at once it
+    /// does in plain code.
+    to_yuv: Stage,
+    to_rgb: Stage,
     orientation: Orientation,
     /// Luma at half size, then the three planes at a quarter.
     spare: [Vec<u8>; 4],
@@ -33,105 +59,116 @@ pub(crate) struct Converter {
 impl Converter {
     pub fn new(size: (usize, usize), orientation: Orientation) -> Self {
         let (width, height) = orientation.resize(size);
-        let rgb = Video::new(Pixel::RGB24, width as u32, height as u32);
-        Self { scaler: None, rgb, orientation, spare: Default::default() }
+        let [to_yuv, to_rgb] = [Pixel::YUV422P, Pixel::RGB24].map(|format| Stage {
+            scaler: None,
+            output: Video::new(format, width as u32, height as u32),
+        });
+        Self { to_yuv, to_rgb, orientation, spare: Default::default() }
     }
 
     pub fn convert(&mut self, frame: &Video) -> Result<Image> {
-        // SAFETY: the frame is alive for this call.
-        let raw = unsafe { &*frame.as_ptr() };
-        // One field of an interlaced frame has no combing.
-        let row_step = if frame.is_interlaced() && raw.height >= 4 { 2 } else { 1 };
-        let mut source = Source {
-            width: raw.width,
-            height: raw.height / row_step,
-            format: frame.format().into(),
-            matrix: raw.colorspace,
-            range: raw.color_range,
-        };
-        let (mut data, mut strides) =
-            (raw.data.map(<*mut u8>::cast_const), raw.linesize.map(|s| s * row_step));
-        if let Some(planes) = shrink(frame, &mut source, &self.rgb, &mut self.spare) {
-            for (number, plane) in planes.into_iter().enumerate() {
-                (data[number], strides[number]) = (plane.bytes.as_ptr(), plane.stride as i32);
-            }
+        let (width, height) =
+            (self.to_rgb.output.width() as usize, self.to_rgb.output.height() as usize);
+        let mut planes = Planes::of(frame);
+        let halved = halve_towards(frame, &mut planes, (width, height), &mut self.spare);
+        // At an odd width, pairs of pixels could not share their colour evenly.
+        if halved && width % 2 == 0 {
+            let Layout { matrix, range, .. } = planes.layout;
+            planes = Planes::of(self.to_yuv.run(&planes)?);
+            (planes.layout.matrix, planes.layout.range) = (matrix, range);
         }
-        let scaler = match self.scaler.take() {
-            Some(scaler) if scaler.source == source => scaler,
-            _ => Scaler::new(source, &self.rgb)?,
-        };
-        // SAFETY: the scaler was built for exactly this source and this destination.
-        let rows = unsafe {
-            let rgb = &*self.rgb.as_mut_ptr();
-            ffi::sws_scale(
-                scaler.context.as_ptr(),
-                data.as_ptr(),
-                strides.as_ptr(),
-                0,
-                source.height,
-                rgb.data.as_ptr(),
-                rgb.linesize.as_ptr(),
-            )
-        };
-        self.scaler = Some(scaler);
-        if rows < 0 {
-            return Err(ffmpeg_next::Error::from(rows).into());
-        }
-
-        let (width, height) = (self.rgb.width() as usize, self.rgb.height() as usize);
+        let rgb = self.to_rgb.run(&planes)?;
         let mut pixels = Vec::with_capacity(width * height * 3);
-        for row in self.rgb.data(0).chunks(self.rgb.stride(0)) {
+        for row in rgb.data(0).chunks(rgb.stride(0)) {
             pixels.extend_from_slice(&row[..width * 3]);
         }
         Ok(Image { width, height, pixels }.oriented(self.orientation))
     }
 }
 
-/// Takes the usual kind of frame down to a half or a quarter, as far as that stays above the size
-/// of `rgb`, and makes `source` describe the result. With its luma halved, 4:2:0 is 4:4:4.
-fn shrink<'a>(
-    frame: &'a Video,
-    source: &mut Source,
-    rgb: &Video,
-    [half, quarters @ ..]: &'a mut [Vec<u8>; 4],
-) -> Option<[Plane<'a>; 3]> {
+/// Takes the usual kind of frame down to a half or a quarter, as far as that stays above `wanted`,
+/// and says whether it did. With its luma halved, 4:2:0 is 4:4:4.
+fn halve_towards(
+    frame: &Video,
+    planes: &mut Planes,
+    wanted: (usize, usize),
+    [half, quarters @ ..]: &mut [Vec<u8>; 4],
+) -> bool {
     let halved = |(width, height): (usize, usize)| {
-        let fits = width / 2 >= rgb.width() as usize && height / 2 >= rgb.height() as usize;
+        let fits = width / 2 >= wanted.0 && height / 2 >= wanted.1;
         (fits && width % 2 == 0 && height % 2 == 0).then_some((width / 2, height / 2))
     };
     let usual = frame.format() == Pixel::YUV420P && !frame.is_interlaced();
-    let mut size = halved((source.width as usize, source.height as usize)).filter(|_| usual)?;
-    let mut planes = [0, 1, 2].map(|n| Plane { bytes: frame.data(n), stride: frame.stride(n) });
-    planes[0] = halve(planes[0], size, half);
+    let Some(mut size) =
+        halved((frame.width() as usize, frame.height() as usize)).filter(|_| usual)
+    else {
+        return false;
+    };
+    let mut halves = [0, 1, 2].map(|n| Plane { bytes: frame.data(n), stride: frame.stride(n) });
+    halves[0] = halve(halves[0], size, half);
     if let Some(quarter) = halved(size) {
         size = quarter;
-        planes
+        halves
             .iter_mut()
             .zip(quarters)
             .for_each(|(plane, spare)| *plane = halve(*plane, size, spare));
     }
-    (source.width, source.height) = (size.0 as i32, size.1 as i32);
-    source.format = AVPixelFormat::AV_PIX_FMT_YUV444P;
-    Some(planes)
+    for (number, plane) in halves.into_iter().enumerate() {
+        (planes.data[number], planes.strides[number]) = (plane.bytes.as_ptr(), plane.stride as i32);
+    }
+    let (width, height, format) = (size.0 as i32, size.1 as i32, AVPixelFormat::AV_PIX_FMT_YUV444P);
+    planes.layout = Layout { width, height, format, ..planes.layout };
+    true
+}
+
+/// One pass of swscale.
+struct Stage {
+    scaler: Option<Scaler>,
+    /// swscale writes whole SIMD words, so it needs FFmpeg's padded rows.
+    output: Video,
+}
+
+impl Stage {
+    fn run(&mut self, planes: &Planes) -> Result<&Video> {
+        let scaler = match self.scaler.take() {
+            Some(scaler) if scaler.source == planes.layout => scaler,
+            _ => Scaler::new(planes.layout, &self.output)?,
+        };
+        let context = self.scaler.insert(scaler).context.as_ptr();
+        // SAFETY: the scaler was built for exactly these planes and this output.
+        let rows = unsafe {
+            let output = &*self.output.as_mut_ptr();
+            ffi::sws_scale(
+                context,
+                planes.data.as_ptr(),
+                planes.strides.as_ptr(),
+                0,
+                planes.layout.height,
+                output.data.as_ptr(),
+                output.linesize.as_ptr(),
+            )
+        };
+        if rows < 0 { Err(ffmpeg_next::Error::from(rows).into()) } else { Ok(&self.output) }
+    }
 }
 
 /// ffmpeg-next's scaler cannot be told the colour matrix, and would treat HD video as BT.601.
 struct Scaler {
     context: NonNull<ffi::SwsContext>,
-    source: Source,
+    source: Layout,
 }
 
 impl Scaler {
-    fn new(source: Source, rgb: &Video) -> Result<Self> {
+    fn new(source: Layout, output: &Video) -> Result<Self> {
         // SAFETY: FFmpeg checks the sizes and formats, and the optional arguments may be null.
         let context = unsafe {
             ffi::sws_getContext(
                 source.width,
                 source.height,
                 source.format,
-                rgb.width() as i32,
-                rgb.height() as i32,
-                AVPixelFormat::AV_PIX_FMT_RGB24,
+                output.width() as i32,
+                output.height() as i32,
+                output.format().into(),
                 Flags::BILINEAR.bits(),
                 null_mut(),
                 null_mut(),
@@ -140,12 +177,14 @@ impl Scaler {
         };
         let context = NonNull::new(context)
             .ok_or_else(|| Error::Unreadable("its pixel format cannot be converted".into()))?;
-        let full_range = i32::from(source.range == AVColorRange::AVCOL_RANGE_JPEG);
-        // SAFETY: the context is valid; an unknown matrix yields the BT.601 table.
-        unsafe {
-            let table = ffi::sws_getCoefficients(source.matrix as i32);
-            let (context, unit) = (context.as_ptr(), 1 << 16);
-            ffi::sws_setColorspaceDetails(context, table, full_range, table, 1, 0, unit, unit);
+        if output.format() == Pixel::RGB24 {
+            let full_range = i32::from(source.range == AVColorRange::AVCOL_RANGE_JPEG);
+            // SAFETY: the context is valid; an unknown matrix yields the BT.601 table.
+            unsafe {
+                let table = ffi::sws_getCoefficients(source.matrix as i32);
+                let (context, unit) = (context.as_ptr(), 1 << 16);
+                ffi::sws_setColorspaceDetails(context, table, full_range, table, 1, 0, unit, unit);
+            }
         }
         Ok(Self { context, source })
     }
