@@ -13,6 +13,7 @@ setup:
 	@test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet uv; }
 	$(BIN)/uv pip install --quiet --compile-bytecode --requirements requirements.lock
 	$(BIN)/maturin develop --release --locked --uv --quiet
+	$(BIN)/uv pip install --quiet --no-deps $(addprefix --editable ,$(wildcard plugins/*))
 
 demo: setup
 	$(BIN)/lemon demo
@@ -28,6 +29,7 @@ lint: setup
 	env cargo clippy --locked --package lemon_core --no-default-features -- --deny warnings
 
 test: lint
+	@scripts/install-system-packages $(PYTHON) chromium fonts-dejavu-core fonts-liberation tesseract-ocr
 	env cargo test --locked --workspace --exclude lemon_core
 	$(BIN)/pytest
 
@@ -35,6 +37,7 @@ bench: setup
 	$(BIN)/uv pip install --quiet --requirements benchmarks/requirements.lock
 	$(BIN)/python benchmarks/decoding.py
 	$(BIN)/python benchmarks/clustering.py
+	$(BIN)/python benchmarks/curation.py
 
 wheel: setup
 	$(BIN)/maturin build --release --locked --out dist

@@ -53,6 +53,10 @@ def kill_once(ready, *arguments):
 
 
 def files_of(folder):
-    """The content of every file that is not a lock."""
-    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.name != ".lock")
+    """The content of every file that does not depend on when and where the commands ran."""
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and not _is_incidental(path))
     return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def _is_incidental(path):
+    return path.name == ".lock" or path.parent.name in ("runs", "tensorboard")

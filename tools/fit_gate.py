@@ -1,67 +1,77 @@
-"""Fits the inside/outside gate, and scores it on footage that it was not fitted on.
+"""Fits the inside/outside gate, and scores it on sources that it was not fitted on.
 
     python tools/fit_gate.py DATA
 
-DATA is the folder that docs/gate.md describes. This takes about ten minutes on two cores.
+DATA is the folder that docs/gate.md describes. This takes about five minutes on two cores.
 """
 
-import json
+import itertools
 import sys
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
-from gate_views import test_card, through_a_scope
-from lemonkit.builtin.filters import gate
+from gate_sources import Example, examples, test_only_examples
+from lemonkit.builtin.filters.gate import EMBEDDER, LinearHead
 from lemonkit.builtin.filters.inside import Inside
-from lemonkit.curation.footage import Embedder
-from lemonkit.images import read_image
+from lemonkit.builtin.filters.storyboard import Storyboard
+from lemonkit.curation import Embedder
+from lemonkit.images import resize
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.filters import Embeddings
 
-# Folder, inside or not, every n-th image, extra views of each, and the smallest crop as a share of the area.
-SOURCES = [
-    ("frames/inside/web", True, 1, 3, 0.25),
-    ("Kvasir-SEG/images", True, 5, 2, 0.1),
-    ("frames/outside/web", False, 1, 3, 0.25),
-    ("frames/outside/flowers", False, 1, 4, 0.05),
-    ("frames/outside/grocery", False, 1, 6, 0.05),
-]
-TEST_CARDS = 60
+# The regression's logits are stretched, and shifted so that this one lies at the filters' default threshold.
+STRETCH, BOUNDARY = 3.0, 0.2
 
 
-def fit(groups: list[tuple[Embeddings, bool]]) -> LogisticRegression:
-    labels = np.concatenate([np.full(len(embeddings), inside) for embeddings, inside in groups])
-    features = np.concatenate([embeddings for embeddings, _ in groups])
-    return LogisticRegression(C=100, class_weight="balanced", max_iter=1000).fit(features, labels)
+def fit(items: list[Example], embeddings: Embeddings, use: list[bool]) -> LinearHead:
+    """The classes weigh the same, and within each a source weighs as the root of its size."""
+    groups = [(item.sources[0], item.inside) for item in itertools.compress(items, use)]
+    sizes, inside = Counter(groups), np.array([inside for _, inside in groups])
+    weights = np.array([sizes[group] ** -0.5 for group in groups])
+    for members in inside, ~inside:
+        weights[members] *= len(groups) / 2 / weights[members].sum()
+    model = LogisticRegression(C=3, max_iter=1000).fit(embeddings[use], inside, sample_weight=weights)
+    bias = STRETCH * (model.intercept_[0] - BOUNDARY) + logit(Inside().threshold)
+    return LinearHead(bias=bias, weights=(STRETCH * model.coef_[0]).tolist())
+
+
+def report(items: list[Example], embeddings: Embeddings, fitted: list[bool]) -> None:
+    scores = np.zeros(len(items), np.float32)
+    for source in {item.sources[0] for item in items}:
+        head = fit(items, embeddings, [use and source not in i.sources for i, use in zip(items, fitted, strict=True)])
+        own = [item.sources[0] == source for item in items]
+        scores[own] = expit(head.logits(embeddings[own]))
+    alone = scores >= Inside().threshold
+    in_time = alone.copy()
+    for video in {item.video for item in items if item.video}:
+        rows = sorted((row for row, item in enumerate(items) if item.video == video), key=lambda row: items[row].time)
+        in_time[rows] = [not why for why in Inside().judge(scores[rows], np.array([items[row].time for row in rows]))]
+
+    print(f"{'':28}frames  pass alone  pass with the rules in time")
+    groups = [(item.inside, item.sources[0]) if item.real else None for item in items]
+    for inside, source in [*sorted(set(filter(None, groups))), (False, "All"), (True, "All")]:
+        rows = [bool(group) and group[0] == inside and source in (group[1], "All") for group in groups]
+        name = f"{source}, {'inside' if inside else 'outside'}"
+        print(f"{name:28}{sum(rows):6}{alone[rows].mean():12.1%}{in_time[rows].mean():12.1%}")
 
 
 def main(data: Path) -> None:
-    embed = Embedder(Backbone.create(gate.EMBEDDER), "cpu")
-    rng = np.random.default_rng(0)
-    groups, originals = {}, {}
-    for folder, inside, step, views, smallest_crop in SOURCES:
-        pictures = []
-        for picture in map(read_image, sorted((data / folder).glob("*.jpg"))[::step]):
-            pictures += [picture, *(through_a_scope(picture, rng, smallest_crop) for _ in range(views))]
-        groups[folder] = embed(pictures), inside
-        originals[folder] = groups[folder][0][:: views + 1]
-    cards = [test_card(rng) for _ in range(TEST_CARDS)]
-    groups["test cards"] = embed(cards + [through_a_scope(card, rng, 0.5) for card in cards]), False
-
-    head = fit(list(groups.values()))
-    weights = {"bias": round(float(head.intercept_[0]), 4), "weights": [round(float(w), 4) for w in head.coef_[0]]}
-    Path(gate.__file__).with_name("gate.json").write_text(json.dumps(weights) + "\n")
-
-    def report(name: str, head: LogisticRegression, embeddings: Embeddings) -> None:
-        passed = head.predict_proba(embeddings)[:, 1] >= Inside().threshold
-        print(f"{name:28} {passed.sum():5} of {len(passed):5} pass ({passed.mean():.1%})")
-
-    for folder, embeddings in originals.items():
-        report(folder, fit([group for name, group in groups.items() if name != folder]), embeddings)
-    operations = sorted(data.glob("cholect50-challenge-val/videos/*/*.jpg"))
-    report("cholect50-challenge-val", head, embed([read_image(path) for path in operations]))
+    small = [
+        [replace(item, picture=resize(item.picture, 224, 224)) for item in group]
+        for group in (examples(data), test_only_examples(data))
+    ]
+    items, fitted = [*small[0], *small[1]], [True] * len(small[0]) + [False] * len(small[1])
+    embeddings = Embedder(Backbone.create(EMBEDDER), "cpu")([item.picture for item in items])
+    fit(items, embeddings, fitted).write(Inside.shipped)
+    # The storyboard sees frames before they are masked, so an inset must not count against them.
+    plain = [use and len(item.sources) == 1 for item, use in zip(items, fitted, strict=True)]
+    fit(items, embeddings, plain).write(Storyboard.shipped)
+    report(items, embeddings, fitted)
 
 
 if __name__ == "__main__":

@@ -59,3 +59,51 @@ def test_card(rng: np.random.Generator) -> Picture:
         words = "".join(rng.choice(list("ABCDEFGHIKLMNOPRSTU 0123456789"), rng.integers(6, 18)))
         cv2.putText(card, words, (30, 70 + 55 * line), cv2.FONT_HERSHEY_SIMPLEX, rng.uniform(0.4, 1), (255,) * 3, 2)
     return card
+
+
+def red_out(picture: Picture, rng: np.random.Generator) -> Picture:
+    """A lens against tissue: a few of the picture's own colours, and no detail."""
+    height, width = picture.shape[:2]
+    top, left = int(height * rng.uniform(0.3, 0.6)), int(width * rng.uniform(0.3, 0.6))
+    patch = cv2.resize(picture[top : top + height // 8, left : left + width // 8], (3, 3), interpolation=cv2.INTER_AREA)
+    flushed = (patch * np.array([1.3, rng.uniform(0.6, 1), rng.uniform(0.3, 0.9)])).clip(0, 255).astype(np.uint8)
+    return through_a_scope(cv2.resize(flushed, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC), rng, 0.5)
+
+
+def composite(tissue: Picture, other: Picture, rng: np.random.Generator) -> Picture:
+    """A slide or a split screen: surgery, among words and a picture of something else."""
+    kind = rng.integers(3)
+    paper = [(250, 250, 250), rng.integers(0, 256, 3), (0, 0, 0)][kind]
+    page = np.full((HEIGHT, WIDTH, 3), paper, np.uint8)
+
+    def place(picture: Picture, least: float, most: float) -> None:
+        width, height = (int(side * rng.uniform(least, most)) for side in (WIDTH, HEIGHT))
+        left, top = (rng.choice([0, room // 2, room]) for room in (WIDTH - width, HEIGHT - height))
+        page[top : top + height, left : left + width] = cv2.resize(
+            picture, (width, height), interpolation=cv2.INTER_AREA
+        )
+
+    ink = (20, 20, 20) if page.mean() > 128 else (240, 240, 240)
+    for line in range(rng.integers(2, 8)):
+        words = "".join(rng.choice(list("abcdefghiklmnoprstu  ACDMS"), rng.integers(8, 30)))
+        cv2.putText(page, words, (15, 35 + 36 * line), int(rng.integers(5)), rng.uniform(0.4, 0.9), ink, 1, cv2.LINE_AA)
+    place(tissue, *((0.6, 1) if kind == 2 else (0.25, 0.7)))
+    for _ in range(rng.integers(kind == 2, 3)):
+        place(other, 0.22, 0.4)
+    return page
+
+
+def on_a_monitor(tissue: Picture, rng: np.random.Generator) -> Picture:
+    """Surgery under a recorder's words, icons and status bar, or under the black boxes that hide them."""
+    view = cv2.resize(tissue, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)
+    if rng.random() < 0.5:
+        view[-int(rng.integers(12, 32)) :] = rng.integers(0, 70)
+    for _ in range(rng.integers(4)):
+        width, height = int(rng.integers(20, 130)), int(rng.integers(12, 90))
+        left, top = (rng.choice([0, room]) for room in (WIDTH - width, HEIGHT - height))
+        view[top : top + height, left : left + width] = rng.integers(0, 160, 3) * (rng.random() < 0.35)
+    for _ in range(rng.integers(1, 8)):
+        words = "".join(rng.choice(list("ABCDEILMNORST /:0123456789"), rng.integers(3, 12)))
+        at = int(rng.choice([4, 4, 150, 310])), int(rng.choice([HEIGHT - 6, rng.integers(12, HEIGHT)]))
+        cv2.putText(view, words, at, cv2.FONT_HERSHEY_SIMPLEX, rng.uniform(0.25, 0.45), (235,) * 3, 1, cv2.LINE_AA)
+    return view

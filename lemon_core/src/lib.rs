@@ -4,6 +4,7 @@ mod cluster;
 mod interrupt;
 #[cfg(feature = "video")]
 mod video;
+mod views;
 
 use pyo3::prelude::*;
 
@@ -20,5 +21,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("HAS_VIDEO", cfg!(feature = "video"))?;
     #[cfg(feature = "video")]
     video::register(module)?;
+    views::register(module)?;
     cluster::register(module)
 }

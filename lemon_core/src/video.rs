@@ -110,6 +110,11 @@ struct Sampler {
 }
 
 impl Sampler {
+    fn of(path: PathBuf, frames: Frames) -> Self {
+        let (planned, process) = (frames.planned(), std::process::id());
+        Self { path, frames: Mutex::new(frames), process, planned }
+    }
+
     fn with_frames<T: Send>(
         &self,
         py: Python<'_>,
@@ -137,8 +142,21 @@ impl Sampler {
         let options = ReadOptions { size, tolerance, threads };
         let frames =
             read(py, &path, |stop| lemon_video::sample_frames(&path, fps, &options, stop))?;
-        let (planned, process) = (frames.planned(), std::process::id());
-        Ok(Self { path, frames: Mutex::new(frames), process, planned })
+        Ok(Self::of(path, frames))
+    }
+
+    #[staticmethod]
+    fn at(
+        py: Python<'_>,
+        path: PathBuf,
+        times: Vec<f64>,
+        size: Option<Size>,
+        threads: Option<usize>,
+    ) -> PyResult<Self> {
+        let options = ReadOptions { size, tolerance: 0.0, threads };
+        let frames =
+            read(py, &path, |stop| lemon_video::stream_frames(&path, &times, &options, stop))?;
+        Ok(Self::of(path, frames))
     }
 
     fn next_frame<'py>(&self, py: Python<'py>) -> PyResult<Option<TimedPixels<'py>>> {

@@ -1,4 +1,4 @@
-"""Fast video reading and clustering on NumPy arrays.
+"""Fast video reading, clustering and augmentation on NumPy arrays.
 
 Sizes are (width, height). Times are seconds from the first frame. Every call releases the GIL and
 answers to Ctrl-C. Bad arguments raise ValueError.
@@ -25,7 +25,9 @@ from lemon_core.video import (
     sample_frames,
     scan,
     storyboard,
+    stream_frames,
 )
+from lemon_core.views import View, ViewPlan, multi_crop, plan_views, render_view
 
 __all__ = [
     "HAS_VIDEO",
@@ -37,14 +39,20 @@ __all__ = [
     "VideoContents",
     "VideoError",
     "VideoInfo",
+    "View",
+    "ViewPlan",
     "deduplicate",
     "default_levels",
     "frames_at",
     "hierarchical_kmeans",
     "kmeans",
+    "multi_crop",
+    "plan_views",
     "probe",
+    "render_view",
     "representatives",
     "sample_frames",
     "scan",
     "storyboard",
+    "stream_frames",
 ]

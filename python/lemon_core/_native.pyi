@@ -4,6 +4,8 @@ from typing import Self, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+from lemon_core.views import View
+
 __all__ = [
     "HAS_VIDEO",
     "Sampler",
@@ -13,7 +15,10 @@ __all__ = [
     "frames_at",
     "hierarchical_kmeans",
     "kmeans",
+    "multi_crop",
+    "plan_views",
     "probe",
+    "render_view",
     "representatives",
     "scan",
     "storyboard",
@@ -27,6 +32,7 @@ _Shards: TypeAlias = Sequence[NDArray[np.float16 | np.float32]]
 _Indices: TypeAlias = NDArray[np.uint32]
 _Level: TypeAlias = tuple[_Floats, _Indices, _Floats]
 _OnProgress: TypeAlias = Callable[[float], object] | None
+_Plan: TypeAlias = tuple[int, tuple[int, int, int, int], bool, Sequence[tuple[str, float]]]
 
 HAS_VIDEO: bool
 
@@ -36,6 +42,8 @@ class VideoError(Exception):
 @final
 class Sampler:
     def __new__(cls, path: str, fps: float, size: _Size | None, tolerance: float, threads: int | None) -> Self: ...
+    @staticmethod
+    def at(path: str, times: list[float], size: _Size | None, threads: int | None) -> Sampler: ...
     @property
     def planned(self) -> int: ...
     def next_frame(self) -> tuple[_Pixels, float] | None: ...
@@ -58,3 +66,6 @@ def hierarchical_kmeans(
 ) -> list[_Level]: ...
 def balanced_sample(labels: Sequence[_Indices], distances: _Floats | None, n: int, seed: int) -> _Indices: ...
 def representatives(x: _Shards, threshold: float, threads: int | None, progress: _OnProgress) -> _Indices: ...
+def multi_crop(picture: bytes | _Pixels, views: Sequence[View], seed: int) -> list[_Pixels]: ...
+def plan_views(size: _Size, views: Sequence[View], seed: int) -> list[_Plan]: ...
+def render_view(picture: bytes | _Pixels, plan: _Plan) -> _Pixels: ...

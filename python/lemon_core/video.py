@@ -100,6 +100,15 @@ def sample_frames(
     return FrameIterator(name, sampler)
 
 
+def stream_frames(
+    path: AnyPath, times: Iterable[float], size: Size | None = None, threads: int | None = None
+) -> FrameIterator:
+    """Iterate over the frames on screen at ascending `times`, without holding them all."""
+    name = _name(path)
+    sampler = _native.Sampler.at(name, list(times), size and _pair("size", size), thread_count(threads))
+    return FrameIterator(name, sampler)
+
+
 def frames_at(
     path: AnyPath,
     times: Iterable[float],

@@ -6,18 +6,36 @@ from typing import TYPE_CHECKING, Any
 
 from lemonkit.errors import LemonError
 
-# The Hugging Face client reads this when it is imported.
+# The Hugging Face client and ONNX Runtime read these when they are imported.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
     from lemonkit.dataset import open_dataset
     from lemonkit.demo import run_demo
     from lemonkit.pipeline import curate, evaluate, inspect, pretrain, run
     from lemonkit.recipes import load_recipe
+    from lemonkit.upkeep import apply_verdicts, export, fit, review, withdraw
 
-__all__ = ["LemonError", "curate", "evaluate", "inspect", "load_recipe", "open_dataset", "pretrain", "run", "run_demo"]
+__all__ = [
+    "LemonError",
+    "apply_verdicts",
+    "curate",
+    "evaluate",
+    "export",
+    "fit",
+    "inspect",
+    "load_recipe",
+    "open_dataset",
+    "pretrain",
+    "review",
+    "run",
+    "run_demo",
+    "withdraw",
+]
 
 _HOMES = {"open_dataset": "dataset", "load_recipe": "recipes", "run_demo": "demo"}
+_HOMES |= dict.fromkeys(("apply_verdicts", "export", "fit", "review", "withdraw"), "upkeep")
 
 
 def __getattr__(name: str) -> Any:

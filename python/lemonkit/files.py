@@ -13,6 +13,7 @@ import filelock
 
 from lemonkit.errors import LemonError
 
+AnyPath = str | os.PathLike[str]
 PARTIAL = ".partial"
 LOCK = ".lock"
 
@@ -96,3 +97,10 @@ def key_of(*parts: Any) -> str:
 def content_key(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def files_in(path: Path) -> list[Path]:
+    """A folder's own visible files, or the file itself."""
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))

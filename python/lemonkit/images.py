@@ -1,5 +1,6 @@
-"""RGB pictures as H x W x 3 arrays: reading, writing and resizing."""
+"""RGB pictures as H x W x 3 arrays: reading, writing, resizing and painting over."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import cv2
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from lemonkit.errors import LemonError
 
 Picture = NDArray[np.uint8]
+Boxes = NDArray[np.int32]  # N x 4, in pixels: left, top, and the first column and row past the box
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
 
 
@@ -32,3 +34,23 @@ def resize(picture: Picture, width: int, height: int) -> Picture:
     shrinks = width <= picture.shape[1] and height <= picture.shape[0]
     interpolation = cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
     return np.asarray(cv2.resize(picture, (width, height), interpolation=interpolation), np.uint8)
+
+
+def as_boxes(corners: Iterable[Sequence[float] | NDArray[np.number]]) -> Boxes:
+    """Rounded outwards."""
+    exact = np.array(list(corners), np.float64).reshape(-1, 4)
+    return np.hstack([np.floor(exact[:, :2]), np.ceil(exact[:, 2:])]).clip(0).astype(np.int32)
+
+
+def black_out(picture: Picture, boxes: Boxes) -> Picture:
+    """A copy, with the boxes painted black."""
+    painted = picture.copy()
+    for left, top, right, bottom in boxes:
+        painted[top:bottom, left:right] = 0
+    return painted
+
+
+def bounds(mask: NDArray[np.bool_]) -> tuple[slice, slice]:
+    """The rows and columns of the smallest box around a mask."""
+    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    return slice(top, top + height), slice(left, left + width)

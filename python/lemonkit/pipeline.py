@@ -9,14 +9,12 @@ from lemonkit.curation import Inspection, curate_videos, inspect_archive
 from lemonkit.dataset import Dataset, open_dataset
 from lemonkit.errors import LemonError
 from lemonkit.evaluation import BenchmarkResult, Extractor, LabelFree, load_benchmark, measure_without_labels, probe
-from lemonkit.files import locked, write_json
+from lemonkit.files import AnyPath, locked, write_json
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Benchmark
 from lemonkit.recipes import Recipe, load_recipe
 from lemonkit.report import write_report
 from lemonkit.training import Run, train, world_size
-
-AnyPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -40,15 +38,26 @@ def inspect(
     """Say what videos, or folders of them, hold and what curating them will cost. `quick` reads headers only."""
     recipe = recipe or load_recipe()
     folder = None if storyboards is None else Path(storyboards)
-    return inspect_archive(_paths(inputs), recipe.curate, recipe.device, quick, folder)
+    return inspect_archive(_paths(inputs), recipe.curation(), recipe.device, quick, folder)
 
 
-def curate(inputs: AnyPath | Sequence[AnyPath], output: AnyPath, recipe: Recipe | None = None) -> Dataset:
-    """Add videos, or folders of them, to the data set at `output`."""
+def curate(
+    inputs: AnyPath | Sequence[AnyPath],
+    output: AnyPath,
+    recipe: Recipe | None = None,
+    *,
+    table: AnyPath | None = None,
+    case_pattern: str | None = None,
+) -> Dataset:
+    """Add videos, images, or folders of them, to the data set at `output`.
+
+    `table` gives files their cases, titles and procedures. `case_pattern` finds a case's name in a path.
+    """
     if world_size() > 1:
         raise LemonError("only pretraining runs under torchrun; curate first, then launch `lemon pretrain`")
     recipe = recipe or load_recipe()
-    return curate_videos(_paths(inputs), Path(output), recipe.curation(), recipe.device)
+    table = None if table is None else Path(table)
+    return curate_videos(_paths(inputs), Path(output), recipe.curation(), recipe.device, table, case_pattern)
 
 
 def pretrain(dataset: Dataset | AnyPath, output: AnyPath, recipe: Recipe | None = None) -> Run:
@@ -77,6 +86,8 @@ def run(
     benchmark: str | None = None,
     data: AnyPath | None = None,
     note: str | None = None,
+    table: AnyPath | None = None,
+    case_pattern: str | None = None,
 ) -> Outcome:
     """Curate, pretrain, compare the starting and the trained backbone, and report. `note` heads the report."""
     recipe, folder = recipe or load_recipe(), Path(output)
@@ -85,7 +96,7 @@ def run(
     Run.check_folder(folder)
     labelled = load_benchmark(recipe.part(Benchmark, benchmark), Path(data)) if benchmark and data else None
 
-    dataset = curate(inputs, folder / "dataset", recipe)
+    dataset = curate(inputs, folder / "dataset", recipe, table=table, case_pattern=case_pattern)
     with locked(folder):
         training = pretrain(dataset, folder, recipe)
         cache = folder / "evaluation"

@@ -143,3 +143,11 @@ def test_a_keyframe_that_only_the_table_claims_is_not_trusted(tmp_path):
     before, table, after = path.read_bytes().rpartition(b"stss")
     path.write_bytes(before + table + after.replace(struct.pack(">I", 81), struct.pack(">I", 85), 1))
     np.testing.assert_array_equal(lc.frames_at(path, [3.5])[0].pixels, reference_frames(path)[87])
+
+
+def test_streamed_frames_equal_listed_ones(tmp_path):
+    clip, times = numbered(tmp_path / "clip.mp4", ENCODINGS["h264.mp4"]), [0, 0.5, 0.52, 3.1]
+    streamed, listed = list(lc.stream_frames(clip, times)), lc.frames_at(clip, times)
+    assert [(f.time, number_of(f.pixels)) for f in streamed] == [(f.time, number_of(f.pixels)) for f in listed]
+    with pytest.raises(ValueError, match="ascend"):
+        lc.stream_frames(clip, times[::-1])

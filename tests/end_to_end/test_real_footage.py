@@ -4,6 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import timm
@@ -12,6 +13,7 @@ import torch
 import lemonkit
 from clips import ffmpeg
 from commands import LEMON, kill_once
+from lemonkit.images import black_out
 
 
 @pytest.fixture(scope="module")
@@ -79,3 +81,16 @@ def test_a_second_run_stores_nothing_new(job):
     before = written()
     assert subprocess.check_output([*LEMON, *arguments, "--json"], text=True) == first.stdout
     assert written() == before
+
+
+def test_under_two_percent_of_a_clean_clip_is_masked(job):
+    dataset = lemonkit.open_dataset(job[1] / "dataset")
+    paths = {row["video"]: Path(row["path"]) for row in dataset.sources.to_pylist()}
+    for number, video in enumerate(dataset.videos["video"].to_pylist()):
+        if paths[video].name.startswith(("cholec", "hysterectomy", "robotic_pillarbox")):
+            mask, rows = dataset.mask(number), dataset.rows_of(number)
+            tissue = cv2.fillConvexPoly(
+                np.zeros(mask.shape, np.uint8), cv2.convexHull(cv2.findNonZero(np.uint8(mask))), 1
+            )
+            left = [black_out(mask, boxes).sum() for boxes in dataset.frames["boxes"].take(list(rows)).to_pylist()]
+            assert np.mean(left) > 0.98 * tissue.sum(), paths[video].name

@@ -1,7 +1,11 @@
+import shutil
+
 import pytest
 
+import lemon_core as lc
 import lemonkit
 from lemonkit.demo.footage import inside, slide, theatre, write_video
+from lemonkit.plugins.backbones import Encoder
 
 
 @pytest.fixture(scope="session")
@@ -19,3 +23,19 @@ def videos(tmp_path_factory):
 def dataset(videos, tmp_path_factory):
     """Tests that change it work on a copy."""
     return lemonkit.curate(videos, tmp_path_factory.mktemp("curated") / "dataset")
+
+
+@pytest.fixture
+def copy(dataset, tmp_path):
+    return shutil.copytree(dataset.path, tmp_path / "dataset", ignore=shutil.ignore_patterns("runs"))
+
+
+@pytest.fixture
+def no_models(monkeypatch):
+    monkeypatch.setattr(Encoder, "embed", lambda *_: pytest.fail("a model was run"))
+
+
+@pytest.fixture
+def no_decoding(monkeypatch):
+    for name in "sample_frames", "stream_frames", "storyboard":
+        monkeypatch.setattr(lc, name, lambda *_: pytest.fail("a video was decoded"))

@@ -3,33 +3,19 @@ import os
 import shutil
 import subprocess
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import lemon_core as lc
 import lemonkit
 from clips import ffmpeg
 from commands import LEMON, error_of, files_of, kill_once, lemon
+from lemonkit.demo.footage import inside, theatre, write_video
 from lemonkit.files import content_key, locked
 from lemonkit.images import decode_image
-from lemonkit.plugins.backbones import Encoder
-
-
-@pytest.fixture
-def copy(dataset, tmp_path):
-    return shutil.copytree(dataset.path, tmp_path / "dataset")
-
-
-@pytest.fixture
-def no_models(monkeypatch):
-    monkeypatch.setattr(Encoder, "embed", lambda *_: pytest.fail("a model was run"))
-
-
-@pytest.fixture
-def no_decoding(monkeypatch):
-    for name in "sample_frames", "storyboard":
-        monkeypatch.setattr(lc, name, lambda *_: pytest.fail("a video was decoded"))
 
 
 def frames_of(dataset, path):
@@ -40,7 +26,7 @@ def test_every_sampled_frame_has_a_verdict(dataset, videos):
     frames = frames_of(dataset, videos / "SMITH_a.mp4")
     assert len(frames) == 16
     for frame in frames:
-        assert (frame["reason"] == "outside") == (7 <= frame["time"] < 9)
+        assert (frame["reason"] in ("outside", "blank")) == (7 <= frame["time"] < 9)
         assert frame["kept"] == (frame["reason"] in ("selected", "not-sampled", "near-duplicate"))
         assert frame["selected"] == (frame["reason"] == "selected")
     assert not any(frame["kept"] for frame in frames if 6 <= frame["time"] <= 10)
@@ -163,3 +149,54 @@ def test_a_newer_format_is_refused(copy):
     (copy / "dataset.json").write_text('{"format": 99}')
     with pytest.raises(lemonkit.LemonError, match="newer lemonkit"):
         lemonkit.open_dataset(copy)
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """For each read of a video: its name, and the times asked for if they were listed."""
+    reads, sample, stream = [], lc.sample_frames, lc.stream_frames
+    monkeypatch.setattr(lc, "sample_frames", lambda path, *rest: reads.append(path.name) or sample(path, *rest))
+    monkeypatch.setattr(
+        lc, "stream_frames", lambda path, times, *rest: reads.append(times) or stream(path, times, *rest)
+    )
+    return reads
+
+
+def test_adding_one_video_decodes_one_video(videos, copy, tmp_path, decoded):
+    write_video(tmp_path / "new.mp4", [(4, inside("liver", 9))])
+    lemonkit.curate([videos, tmp_path / "new.mp4"], copy)
+    assert decoded == ["new.mp4"]
+
+
+@pytest.mark.usefixtures("no_models")
+def test_a_new_threshold_decodes_only_frames_that_were_not_stored(dataset, videos, copy, decoded):
+    looser = lemonkit.curate(videos, copy, lemonkit.load_recipe(settings={"filter.inside.margin": 0.5}))
+    gained = np.setdiff1d(looser.rows("kept"), dataset.rows("kept"))
+    assert decoded == [looser.frames["time"].take(gained).to_pylist()]
+    lemonkit.curate(videos, copy)
+    assert len(decoded) == 1
+
+
+@pytest.mark.usefixtures("no_models")
+def test_only_lemonfm_drops_a_video_for_its_outside_frames(dataset, videos, copy):
+    strict = lemonkit.curate(videos, copy, lemonkit.load_recipe(filters=["surgical-share"]))
+    assert "too-much-non-surgical" in strict.videos["reason"].to_pylist()
+    assert {frame["video"] for frame in strict.frames.to_pylist() if frame["kept"]} == {
+        content_key(videos / "SMITH_b.mp4")
+    }
+    assert "surgical-share" in lemonkit.load_recipe("lemonfm").curate.filters
+    assert "surgical-share" not in lemonkit.load_recipe("adapt").curate.filters
+
+
+def test_a_folder_of_images_is_curated_frame_by_frame(tmp_path):
+    folder = tmp_path / "stills"
+    folder.mkdir()
+    for name, picture in {"a.jpg": inside("fat", 1)(0), "b.PNG": inside("bowel", 2)(0), "room.jpg": theatre(0)}.items():
+        Image.fromarray(picture).save(folder / name, comment="SMITH")
+    (folder / "broken.jpg").write_text("not an image")
+    result = lemon("curate", folder, "-o", tmp_path / "dataset", "--json")
+    kept = {Path(file["path"]).name: file["kept"] for file in json.loads(result.stdout)["files"]}
+    assert kept == {"a.jpg": 1, "b.PNG": 1, "room.jpg": 0, "broken.jpg": 0}
+    assert "broken.jpg: not a readable image" in result.stderr
+    assert not any(b"SMITH" in content for content in files_of(tmp_path / "dataset").values())
+    assert "4 files" in lemon("inspect", folder).stdout

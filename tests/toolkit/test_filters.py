@@ -1,12 +1,16 @@
+from unittest.mock import Mock
+
 import cv2
 import numpy as np
 import pytest
 
 import lemon_core as lc
+from lemonkit.curation.examine import examine
 from lemonkit.curation.footage import Embedder, Footage
 from lemonkit.demo.footage import inside, slide, write_video
+from lemonkit.images import black_out
 from lemonkit.plugins.backbones import Backbone
-from lemonkit.plugins.filters import Filter, FrameBatch
+from lemonkit.plugins.filters import Filter, FrameBatch, RegionFilter
 
 
 def examples(path):
@@ -59,3 +63,42 @@ def test_surgery_between_two_storyboard_tiles_is_found(tmp_path):
     footage = Footage(tmp_path / "idle.mp4", 480, Embedder(Backbone.create("dinov2-small"), "cpu"))
     assert Filter.create("storyboard", {"skim_interval": 1000}).screen(footage).reason == "not-endoscopy"
     assert Filter.create("storyboard").screen(footage).reason is None
+
+
+def test_trimming_and_the_share_of_other_frames_equal_a_slow_count():
+    rng, trim, share = np.random.default_rng(0), Filter.create("trim"), Filter.create("surgical-share")
+    for _ in range(300):
+        marks, fps = "".join(rng.choice(["s", "x"], rng.integers(1, 30), p=[0.8, 0.2])), int(rng.integers(1, 3))
+        reasons, run = [None if mark == "s" else "outside" for mark in marks], "s" * 3 * fps
+        span = range(marks.find(run), marks.rfind(run) + len(run)) if run in marks else range(len(marks))
+        assert [reason is None for reason in trim.trim(reasons, fps)] == [n in span for n in range(len(marks))]
+        between = marks.strip("x")
+        assert bool(share.reject(reasons, fps)) == (not between or between.count("x") > len(between) / 10)
+
+
+@pytest.mark.parametrize("name", ["cholec25.mp4", "hysterectomy_a.mp4", "cholec18.mp4"])
+@pytest.mark.parametrize("place", [(0, 0), (330, 654), (100, 420), (20, 140)])
+def test_a_room_camera_inset_is_masked_and_little_else(real_data, name, place):
+    pictures = [cv2.resize(picture, (854, 480)) for picture in examples(real_data / "videos/endoscopic" / name)[:8]]
+    inset = np.zeros((480, 854), bool)
+    inset[place[0] : place[0] + 150, place[1] : place[1] + 200] = True
+    for picture, room in zip(pictures, examples(real_data / "videos/other/talking_head.mp4"), strict=False):
+        picture[inset] = cv2.resize(room, (200, 150)).reshape(-1, 3)
+    area = Filter.create("picture").narrow(pictures, everything(inset))
+    brief = black_out(area.astype(np.uint8), np.concatenate(Filter.create("inset").find(pictures[:3], area))) > 0
+    for left in Filter.create("panel").narrow(pictures, area), brief:
+        assert left[inset].mean() < 0.01
+        assert left[area & ~inset].mean() > 0.85  # a box may reach on to a near border
+
+
+def test_boxes_linger_on_neighbouring_frames():
+    class Numbered(RegionFilter):
+        def find(self, pictures, mask):
+            return [[(0, 0, picture[0, 0, 0], 1)] for picture in pictures]
+
+    for count in 1, 2, 20:
+        frames = [lc.Frame(np.full((2, 30, 3), number, np.uint8), number) for number in range(count)]
+        embedder = Mock(batch_size=8, side_effect=lambda pictures: np.zeros((len(pictures), 1)))
+        chunks = examine(frames, np.ones((2, 30), bool), [Numbered(linger=0), Numbered(linger=2)], [], embedder)
+        found = [boxes[:, 2].tolist() for chunk in chunks for boxes in chunk.boxes]
+        assert found == [[other for other in range(count) if abs(other - own) <= 2] for own in range(count)]

@@ -55,7 +55,7 @@ def install(tmp_path, monkeypatch):
 
 
 def test_every_built_in_is_listed_and_keeps_its_contract():
-    listed = json.loads(lemon("plugins", "--json").stdout)
+    listed = [entry for entry in json.loads(lemon("plugins", "--json").stdout) if entry["package"] == "lemonkit"]
     assert {entry["kind"] for entry in listed} == {
         "filter",
         "augmentation",
@@ -64,7 +64,7 @@ def test_every_built_in_is_listed_and_keeps_its_contract():
         "head",
         "benchmark",
     }
-    for entry in registry().entries:
+    for entry in (entry for entry in registry().entries if entry.kind != "command"):
         assert issubclass(entry.load(), Part)
         assert entry.load().kind == entry.kind
         assert not entry.load().__abstractmethods__

@@ -28,7 +28,7 @@ mod storyboard;
 pub use error::{Damage, Error, Result};
 pub use frames::{Frame, Frames, Next};
 pub use probe::{Contents, Info, probe, scan};
-pub use read::{ReadOptions, frames_at, sample_frames};
+pub use read::{ReadOptions, frames_at, sample_frames, stream_frames};
 pub use storyboard::storyboard;
 
 /// The longest side, in pixels, of a picture that is read or produced.

@@ -50,6 +50,19 @@ impl Scanned {
         Ok(Self { source, info, skipping: skipping.limited_by(&index), index })
     }
 
+    /// A frame number for each of the ascending `times`.
+    fn numbers_at(&self, times: &[f64], tolerance: f64) -> Result<Vec<usize>> {
+        let duration = self.index.duration;
+        if let Some(time) = times.iter().find(|time| !(0.0..=duration + 1e-6).contains(time)) {
+            let cause = format!("time {time} is outside the video's {duration:.3} s");
+            return Err(Error::Argument(cause));
+        }
+        choose(&self.index, times, tolerance).into_iter().collect::<Option<_>>().ok_or_else(|| {
+            let cause = "the tolerance holds fewer different frames than there are times";
+            Error::Argument(cause.into())
+        })
+    }
+
     /// Starts decoding the ascending frame numbers `wanted`.
     pub fn read(self, wanted: &[usize], options: &ReadOptions) -> Frames {
         let Self { source, info, index, skipping } = self;
@@ -86,6 +99,19 @@ pub fn sample_frames(
     Ok(scanned.read(&wanted.into_iter().flatten().collect::<Vec<_>>(), options))
 }
 
+/// Reads the frames on screen at the ascending `times`, one after another.
+pub fn stream_frames(
+    path: &Path,
+    times: &[f64],
+    options: &ReadOptions,
+    stop: &AtomicBool,
+) -> Result<Frames> {
+    require(times.is_sorted(), "times must be in ascending order".into())?;
+    let scanned = Scanned::new(path, options, stop)?;
+    let wanted = scanned.numbers_at(times, options.tolerance)?;
+    Ok(scanned.read(&wanted, options))
+}
+
 /// Reads one frame for each of `times`, in the order given.
 pub fn frames_at(
     path: &Path,
@@ -94,18 +120,10 @@ pub fn frames_at(
     stop: &AtomicBool,
 ) -> Result<(Vec<Frame>, Vec<Damage>)> {
     let scanned = Scanned::new(path, options, stop)?;
-    let duration = scanned.index.duration;
-    if let Some(time) = times.iter().find(|time| !(0.0..=duration + 1e-6).contains(time)) {
-        return Err(Error::Argument(format!("time {time} is outside the video's {duration:.3} s")));
-    }
     let mut order: Vec<_> = (0..times.len()).collect();
     order.sort_by(|&a, &b| times[a].total_cmp(&times[b]));
     let sorted: Vec<_> = order.iter().map(|&asked| times[asked]).collect();
-    let wanted: Option<Vec<_>> =
-        choose(&scanned.index, &sorted, options.tolerance).into_iter().collect();
-    let wanted = wanted.ok_or_else(|| {
-        Error::Argument("the tolerance holds fewer different frames than there are times".into())
-    })?;
+    let wanted = scanned.numbers_at(&sorted, options.tolerance)?;
 
     let mut reader = scanned.read(&wanted, options);
     let mut frames = Vec::with_capacity(times.len());

@@ -11,11 +11,19 @@ def _part(name: str, summary: str, factory: str, version: str = "1") -> Componen
 @hookimpl
 def lemonkit_filters() -> list[Component]:
     return [
-        _part("storyboard", "Rejects a video that never shows the inside of a body", "filters.storyboard:Storyboard"),
+        _part("titles", "Procedure labels and the robotic flag, from titles", "filters.titles:Titles"),
+        _part("storyboard", "Rejects a video that never shows a body's inside", "filters.storyboard:Storyboard", "2"),
+        _part("resnet-storyboard", "LEMON's storyboard classifier", "filters.resnet:ResNetStoryboard"),
         _part("picture", "Crops to the scope's picture, and blacks out the border", "filters.picture:PictureArea"),
-        _part("overlay", "Blacks out text and logos that stay in place", "filters.overlay:StaticOverlay"),
+        _part("panel", "Blacks out insets and status bars that stay in place", "filters.inset:Panel"),
+        _part("overlay", "Blacks out text and logos that stay in place", "filters.overlay:StaticOverlay", "2"),
+        _part("inset", "Blacks out insets and pop-ups, frame by frame", "filters.inset:Inset"),
+        _part("text", "Blacks out burned-in text, frame by frame", "filters.text:Text"),
         _part("blank", "Rejects black and featureless frames", "filters.blank:Blank"),
-        _part("inside", "Rejects frames from outside the body, with a margin in time", "filters.inside:Inside"),
+        _part("inside", "Rejects frames from outside the body, with a margin in time", "filters.inside:Inside", "2"),
+        _part("resnet-frames", "LEMON's frame classifier", "filters.resnet:ResNetFrames"),
+        _part("trim", "Keeps from the first to the last run of surgery", "filters.timeline:Trim"),
+        _part("surgical-share", "Rejects a video with too many other frames", "filters.timeline:SurgicalShare"),
     ]
 
 

@@ -8,7 +8,19 @@ import click
 from lemonkit.errors import LemonError
 from lemonkit.plugins import registry
 
-COMMANDS = ("run", "demo", "inspect", "curate", "pretrain", "evaluate", "plugins")
+COMMANDS = (
+    "run",
+    "demo",
+    "inspect",
+    "curate",
+    "review",
+    "fit",
+    "export",
+    "withdraw",
+    "pretrain",
+    "evaluate",
+    "plugins",
+)
 
 
 class _Lemon(click.Group):

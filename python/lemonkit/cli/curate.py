@@ -10,12 +10,14 @@ from lemonkit.cli import options, printing
 @click.command()
 @options.inputs
 @options.output("The data set to create or add to.", required=True)
+@options.table
+@options.case_pattern
 @options.recipe(filters=True)
 @options.as_json
 def command(inputs: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
     """Turn videos into a clean, balanced data set.
 
-    INPUTS are videos, or folders of them. They are never changed.
+    INPUTS are videos, images, or folders of them. They are never changed.
     """
     dataset = lemonkit.curate(inputs, **arguments)
     if as_json:

@@ -34,7 +34,7 @@ BY: dict[str, Callable[["VideoInfo"], str]] = {
 def command(inputs: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
     """Say what an archive holds, and what curating it will cost.
 
-    INPUTS are videos, or folders of them. No model is loaded.
+    INPUTS are videos, or folders of them. Nothing is downloaded.
     """
     inspection = lemonkit.inspect(inputs, **arguments)
     if as_json:

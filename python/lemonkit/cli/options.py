@@ -25,6 +25,10 @@ PRETRAINING = ("backbone", "augmentation", "steps", "batch-size")
 
 inputs = click.argument("inputs", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+dataset = click.argument("dataset", type=click.Path())
+device = click.option("--device", default="auto", **SHORTHANDS["device"][1])
+table = click.option("--table", metavar="FILE", help="CSV or JSON with path, case, title, procedure and robotic.")
+case_pattern = click.option("--case-pattern", metavar="REGEX", help="The part of a file's path that names its case.")
 
 
 def output(text: str, **settings: Any) -> Callable[[Command], Command]:

@@ -8,7 +8,7 @@ from lemonkit.cli import options, printing
 
 
 @click.command()
-@click.argument("dataset", type=click.Path())
+@options.dataset
 @options.output("The run's folder; the result is its backbone/.", required=True)
 @options.recipe(*options.PRETRAINING)
 @options.as_json

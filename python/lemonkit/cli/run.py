@@ -11,6 +11,8 @@ from lemonkit.cli import options, printing
 @options.inputs
 @options.output("Where dataset/, backbone/ and report.html go.", required=True)
 @options.benchmark(required=False)
+@options.table
+@options.case_pattern
 @options.recipe(*options.PRETRAINING, "head", filters=True)
 @options.as_json
 def command(inputs: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:

@@ -1,7 +1,26 @@
-"""Runs filters over videos, then selects frames."""
+"""Runs filters over videos, then selects frames. Also what is done to a data set afterwards."""
 
 from lemonkit.curation.config import CurateOptions, Curation
+from lemonkit.curation.export import Export, export_images, export_videos
+from lemonkit.curation.fitting import FolderExamples, ReviewedExamples
+from lemonkit.curation.footage import Embedder
 from lemonkit.curation.inspection import InspectedFile, Inspection, inspect_archive
 from lemonkit.curation.runner import curate_videos
+from lemonkit.curation.withdrawal import Withdrawal, withdraw_case
 
-__all__ = ["CurateOptions", "Curation", "InspectedFile", "Inspection", "curate_videos", "inspect_archive"]
+__all__ = [
+    "CurateOptions",
+    "Curation",
+    "Embedder",
+    "Export",
+    "FolderExamples",
+    "InspectedFile",
+    "Inspection",
+    "ReviewedExamples",
+    "Withdrawal",
+    "curate_videos",
+    "export_images",
+    "export_videos",
+    "inspect_archive",
+    "withdraw_case",
+]

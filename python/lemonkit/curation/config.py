@@ -1,15 +1,27 @@
 """The settings of curation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, TypeVar, cast
 
 from pydantic import Field, PositiveInt
 
+from lemonkit.dataset import Review
 from lemonkit.errors import LemonError
 from lemonkit.options import Options
 from lemonkit.plugins.backbones import Backbone
-from lemonkit.plugins.filters import Filter, FrameFilter, MaskFilter, VideoFilter
+from lemonkit.plugins.filters import (
+    Filter,
+    FrameFilter,
+    LabelFilter,
+    MaskFilter,
+    RegionFilter,
+    TimelineFilter,
+    VideoFilter,
+)
+
+KINDS = (LabelFilter, VideoFilter, MaskFilter, RegionFilter, FrameFilter, TimelineFilter)
+Kind = TypeVar("Kind")
 
 
 class SelectOptions(Options):
@@ -36,32 +48,39 @@ class CurateOptions(Options):
 
 @dataclass(frozen=True)
 class Curation:
-    """The options, and the parts that they name."""
+    """The options, and the parts that they name. `settings` are the recipe's keys that would make it again."""
 
     options: CurateOptions
     embedder: Backbone
     filters: Sequence[Filter]
     seed: int
+    settings: dict[str, Any]
 
     def __post_init__(self) -> None:
         for part in self.filters:
-            if not isinstance(part, VideoFilter | MaskFilter | FrameFilter):
-                raise LemonError(f"the filter {part.name!r} must be a VideoFilter, a MaskFilter or a FrameFilter")
+            if not isinstance(part, KINDS):
+                kinds = ", ".join(kind.__name__ for kind in KINDS)
+                raise LemonError(f"the filter {part.name!r} must be a subclass of one of {kinds}")
             if part.embedder not in (None, self.embedder.name):
                 raise LemonError(f"the filter {part.name!r} only works with curate.embedder = {part.embedder!r}")
 
-    @property
-    def video_filters(self) -> list[VideoFilter]:
-        return [part for part in self.filters if isinstance(part, VideoFilter)]
+    def of_kind(self, kind: Callable[..., Kind]) -> list[Kind]:
+        """`kind` is a class; mypy would refuse an abstract one as `type[Kind]`."""
+        return [cast(Kind, part) for part in self.filters if isinstance(part, cast(type, kind))]
 
-    @property
-    def mask_filters(self) -> list[MaskFilter]:
-        return [part for part in self.filters if isinstance(part, MaskFilter)]
+    def records(self, *kinds: type) -> list[dict[str, Any]]:
+        return [part.record() for part in self.filters if isinstance(part, kinds)]
 
-    @property
-    def frame_filters(self) -> list[FrameFilter]:
-        return [part for part in self.filters if isinstance(part, FrameFilter)]
+    def taught_by(self, review: Review) -> Self:
+        """With the weights that were fitted to a data set's verdicts, unless the recipe names others."""
+
+        def taught(part: Filter) -> Filter:
+            if part.name not in review.fitted() or getattr(part, "weights", None):
+                return part
+            return Filter.create(part.name, part.model_dump() | {"weights": review.weights(part.name)}).on(part.device)
+
+        return replace(self, filters=list(map(taught, self.filters)))
 
     def record(self) -> dict[str, Any]:
-        parts = {"embedder": self.embedder.record(), "filters": [part.record() for part in self.filters]}
+        parts = {"embedder": self.embedder.record(), "filters": self.records(Filter)}
         return {**self.options.model_dump(mode="json"), **parts, "seed": self.seed}

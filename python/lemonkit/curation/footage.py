@@ -1,14 +1,19 @@
-"""A video file as the filters see it, and the network that embeds its frames."""
+"""An input file as the filters see it, and the network that embeds its frames."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+import cv2
 import numpy as np
+import torch
 
 import lemon_core as lc
-from lemonkit.images import Picture
-from lemonkit.plugins.backbones import Backbone, Encoder
+from lemonkit.curation.inputs import GONE, UnusableSourceError, is_image, is_unchanged, probe
+from lemonkit.dataset import Source
+from lemonkit.errors import LemonError
+from lemonkit.images import Boxes, Picture, as_boxes, bounds, read_image, resize
+from lemonkit.plugins.backbones import Backbone, Encoder, has_fast_bf16
 from lemonkit.plugins.filters import Embeddings, Mask
 
 GRID = 4
@@ -38,7 +43,9 @@ class Embedder:
 
     def __call__(self, pictures: Sequence[Picture]) -> Embeddings:
         starts = range(0, len(pictures), self.batch_size)
-        features = np.concatenate([self._encoder.embed(pictures[i : i + self.batch_size]) for i in starts])
+        device, encoder = torch.device(self._device), self._encoder
+        with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bf16(device)):
+            features = np.concatenate([encoder.embed(pictures[i : i + self.batch_size]) for i in starts])
         features /= np.linalg.norm(features, axis=1, keepdims=True)
         return features
 
@@ -46,10 +53,11 @@ class Embedder:
 class Footage:
     """Implements `plugins.filters.Video`."""
 
-    def __init__(self, path: Path, short_side: int, embedder: Embedder) -> None:
+    def __init__(self, path: Path, short_side: int, embedder: Embedder | None) -> None:
         self.path, self._embedder = path, embedder
-        self.info = lc.probe(path)
+        self.info = probe(path)
         self.size = shrunk_size(self.info, short_side)
+        self.damage: list[tuple[float, float]] = []
 
     @cached_property
     def storyboard(self) -> Sequence[Picture]:
@@ -60,19 +68,51 @@ class Footage:
         return (frame.pixels for frame in self.sample(1 / interval, interval / 2))
 
     def embed(self, pictures: Sequence[Picture]) -> Embeddings:
+        assert self._embedder
         return self._embedder(pictures)
 
-    def sample(self, fps: float, tolerance: float) -> lc.FrameIterator:
-        return lc.sample_frames(self.path, fps, self.size, tolerance)
+    def sample(self, fps: float, tolerance: float) -> Iterator[lc.Frame]:
+        """At its end, `damage` is filled in."""
+        yield from (frames := lc.sample_frames(self.path, fps, self.size, tolerance))
+        self.damage = frames.damage
+
+    def frames_at(self, times: Iterable[float]) -> Iterator[lc.Frame]:
+        return lc.stream_frames(self.path, times, self.size)
+
+
+class Still(Footage):
+    """An image, as a video of one frame."""
+
+    @cached_property
+    def storyboard(self) -> Sequence[Picture]:
+        try:
+            return [resize(read_image(self.path), *self.size)]
+        except LemonError:
+            raise UnusableSourceError("not a readable image") from None
+
+    def sample(self, fps: float, tolerance: float) -> Iterator[lc.Frame]:
+        return self.frames_at([0])
+
+    def frames_at(self, times: Iterable[float]) -> Iterator[lc.Frame]:
+        return (lc.Frame(self.storyboard[0], 0.0) for _ in times)
+
+
+def open_footage(source: Source, short_side: int, embedder: Embedder | None = None) -> Footage:
+    if not is_unchanged(source):
+        raise UnusableSourceError(GONE)
+    return (Still if is_image(source.path) else Footage)(source.path, short_side, embedder)
 
 
 class Crop:
     """Cuts a picture to a mask's bounding box, and paints black what the mask leaves out."""
 
     def __init__(self, mask: Mask) -> None:
-        rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-        self._box = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        self._box = bounds(mask)
         self.mask = mask[self._box]
 
     def __call__(self, picture: Picture) -> Picture:
-        return picture[self._box] * self.mask[..., None]
+        return np.asarray(cv2.copyTo(picture[self._box], self.mask.view(np.uint8)), np.uint8)
+
+    def moved(self, boxes: Boxes) -> Boxes:
+        """Boxes on a whole frame, as they lie on the cropped one."""
+        return as_boxes(boxes - np.array([self._box[1].start, self._box[0].start] * 2))

@@ -1,9 +1,12 @@
-"""Finds the videos among the user's files."""
+"""Finds the videos and images among the user's files."""
 
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+from PIL import ExifTags, Image
 
 import lemon_core as lc
 from lemonkit.dataset import Source
@@ -16,14 +19,24 @@ VIDEO_SUFFIX = re.compile(
     r"\.(3gp|asf|avi|dv|flv|h26[45]|hevc|m2ts?|m[24]v|mkv|mov|mp4|mpe?g|m?ts|mxf|ogv|vob|webm|wmv)", re.IGNORECASE
 )
 GONE = "the file has been moved, changed or deleted"
+MOST_PIXELS = 100_000_000  # in an image
+
+
+class UnusableSourceError(Exception):
+    """The file cannot give the frames that are needed."""
+
+    @property
+    def cause(self) -> str:
+        return str(self)
+
+
+UNREADABLE = (lc.VideoError, UnusableSourceError)
 
 
 def gather_sources(
     inputs: Sequence[Path], known: Sequence[Source], output: Path | None, *, must_be_usable: bool = True
 ) -> list[Source]:
-    """The videos under `inputs`, readable or not, and those that the data set already has."""
-    if not lc.HAS_VIDEO:
-        raise LemonError("this build of lemonkit has no video support; rebuild it with the default features")
+    """The videos and images under `inputs`, readable or not, and those that the data set already has."""
     for path in inputs:
         if not path.exists():
             raise LemonError(f"{path}: no such file or folder")
@@ -37,16 +50,41 @@ def gather_sources(
             source = _stat(file)
             seen = earlier.pop((file, source.size, source.modified_ns), None)
             source = replace(seen, error=None) if seen else _probe(source)
-            if not source.error or VIDEO_SUFFIX.fullmatch(file.suffix) or file in named or file.is_dir():
+            expected = VIDEO_SUFFIX.fullmatch(file.suffix) or is_image(file) or file in named or file.is_dir()
+            if expected or not source.error:
                 sources.append(source)
             bar.advance()
-    if not sources or (must_be_usable and all(source.error for source in sources)):
-        raise LemonError(f"no usable video in {', '.join(map(str, inputs))}{_first_causes(sources)}")
+    if inputs and (not sources or (must_be_usable and all(source.error for source in sources))):
+        raise LemonError(f"no usable video or image in {', '.join(map(str, inputs))}{_first_causes(sources)}")
     if ignored := len(files) - len(sources):
-        notice(f"Ignored {ignored} other file{'s' * (ignored > 1)}: not video.")
+        notice(f"Ignored {ignored} other file{'s' * (ignored > 1)}: neither video nor image.")
     for source in earlier.values():
         sources.append(replace(source, error=None if is_unchanged(source) else GONE))
     return sources
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def probe(path: Path) -> lc.VideoInfo:
+    """A file's header. Raises one of UNREADABLE."""
+    if not is_image(path):
+        if not lc.HAS_VIDEO:
+            raise UnusableSourceError("this build of lemonkit has no video support")
+        return lc.probe(path)
+    too_large = UnusableSourceError(f"an image may have at most {MOST_PIXELS:,} pixels")
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise too_large
+            on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) in range(5, 9)
+            width, height = image.size[:: -1 if on_its_side else 1]
+            return lc.VideoInfo(width, height, 0.0, 0.0, str(image.format).lower(), "image", False)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise UnusableSourceError(getattr(error, "strerror", None) or "not a readable image") from None
 
 
 def is_unchanged(source: Source) -> bool:
@@ -78,13 +116,11 @@ def _stat(path: Path) -> Source:
 
 
 def _probe(source: Source) -> Source:
-    if source.path.suffix.lower() in IMAGE_SUFFIXES:
-        return replace(source, error="an image, not a video")
     if source.path.is_dir():
         return replace(source, error="the folder cannot be listed")
     try:
-        return replace(source, duration=lc.probe(source.path).duration)
-    except lc.VideoError as error:
+        return replace(source, duration=probe(source.path).duration)
+    except UNREADABLE as error:
         return replace(source, error=error.cause)
 
 

@@ -1,4 +1,4 @@
-"""Triage of an archive, before any model runs."""
+"""Triage of an archive, before it is curated."""
 
 import warnings
 from collections import Counter
@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import lemon_core as lc
-from lemonkit.curation.config import CurateOptions
+from lemonkit.curation.config import Curation
 from lemonkit.curation.estimate import Estimate, estimate_curation
 from lemonkit.curation.footage import GRID, shrunk_size
-from lemonkit.curation.inputs import gather_sources
+from lemonkit.curation.inputs import UNREADABLE, gather_sources, is_image, probe
 from lemonkit.dataset import Source
 from lemonkit.files import atomic, content_key, key_of
 from lemonkit.images import encode_jpeg
@@ -43,7 +43,7 @@ class Inspection:
 
 
 def inspect_archive(
-    inputs: Sequence[Path], options: CurateOptions, device: str, quick: bool, storyboards: Path | None
+    inputs: Sequence[Path], curation: Curation, device: str, quick: bool, storyboards: Path | None
 ) -> Inspection:
     sources = gather_sources(inputs, [], None, must_be_usable=False)
     sizes = Counter(source.size for source in sources if not source.error)
@@ -53,10 +53,11 @@ def inspect_archive(
         warnings.simplefilter("ignore", lc.DamagedVideoWarning)
         for source in sources:
             file = _look_at(source, quick, first_with if sizes[source.size] > 1 else None)
-            files.append(_draw(file, storyboards) if storyboards and file.info and not file.copy_of else file)
+            is_video = file.info and not file.copy_of and not is_image(file.path)
+            files.append(_draw(file, storyboards) if storyboards and is_video else file)
             bar.advance(source.size)
         videos = {file.path: file.info for file in files if file.info and not file.copy_of}
-        estimate = estimate_curation(videos, options, device)
+        estimate = estimate_curation(videos, curation, device)
     return Inspection(files, sum(info.duration for info in videos.values()) / 3600, quick, estimate)
 
 
@@ -66,12 +67,12 @@ def _look_at(source: Source, quick: bool, first_with: dict[str, Path] | None) ->
     if source.error:
         return file
     try:
-        info, damage = lc.probe(source.path), []
-        if not quick or not info.duration:
+        info, damage = probe(source.path), []
+        if not is_image(source.path) and not (quick and info.duration):
             contents = lc.scan(source.path)
             info, damage = replace(info, duration=contents.duration), contents.damage
         first = source.path if first_with is None else first_with.setdefault(content_key(source.path), source.path)
-    except lc.VideoError as error:
+    except UNREADABLE as error:
         return replace(file, error=error.cause)
     except OSError as error:
         return replace(file, error=error.strerror)

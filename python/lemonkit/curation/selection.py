@@ -31,6 +31,9 @@ def select(parts: Iterable[NDArray[np.float16]], options: SelectOptions, seed: i
     with TemporaryFile(dir=scratch) as file:
         for part in parts:
             file.write(part.tobytes())
+        if not file.tell():
+            none = np.empty(0, np.int64)
+            return Selection(none, none, none, none > 0)
         file.flush()
         return _select(np.memmap(file, np.float16, "r+").reshape(-1, part.shape[1]), options, seed)
 

@@ -5,140 +5,207 @@ Each step is stored under a key of what it depends on, and is skipped if that ke
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from lemon_core import VideoInfo
 from lemonkit.curation.config import Curation
-from lemonkit.curation.footage import Crop, Embedder, Footage
-from lemonkit.curation.inputs import GONE, is_unchanged
-from lemonkit.dataset import Analysis, Screened, Source, VideoSteps
+from lemonkit.curation.examine import examine
+from lemonkit.curation.footage import Crop, Embedder, Footage, open_footage
+from lemonkit.curation.inputs import UnusableSourceError, is_image, is_unchanged
+from lemonkit.curation.judging import Judgement, judge_frames, judge_timeline
+from lemonkit.curation.shard import Reader, Salvage, Wanted, from_footage
+from lemonkit.dataset import Analysis, Screened, Source, Verdicts, VideoSteps, box_column
 from lemonkit.files import key_of
 from lemonkit.images import encode_jpeg
-from lemonkit.plugins.filters import FrameBatch, FrameFilter
+from lemonkit.plugins.filters import (
+    EmbeddingFilter,
+    FrameFilter,
+    Mask,
+    MaskFilter,
+    RegionFilter,
+    Scores,
+    TimelineFilter,
+    VideoFilter,
+)
 
 # JPEGs wait for their verdicts in memory, and past this size in a file with no name.
-WAITING_BYTES = 256 << 20
-
-
-class UnusableSourceError(Exception):
-    """The file opens, or once did, but cannot give the frames that are needed."""
+WAITING_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
 class CuratedVideo:
-    """`key` names all that went into it. The arrays have one entry for each sampled frame."""
+    """`key` names all that went into it. `frames` has this video's part of the frames table, before selection."""
 
     steps: VideoSteps
     key: str
-    screened: Screened
-    analysis: Analysis
-    reasons: list[str | None] = field(default_factory=list)
-    rejected_by: list[str | None] = field(default_factory=list)
-    places: NDArray[np.int64] = field(default_factory=lambda: np.empty((0, 2), np.int64))  # of the kept frames
+    info: VideoInfo
+    reason: str | None
+    damage: list[tuple[float, float]] = field(default_factory=list)
+    frames: pa.Table | None = None
+
+    @property
+    def kept(self) -> NDArray[np.bool_]:
+        return np.asarray(self.frames["reason"].is_null() if self.frames else [], bool)
 
 
 class VideoJob:
-    def __init__(self, source: Source, steps: VideoSteps, curation: Curation, embedder: Embedder) -> None:
-        self._source, self._steps, self._curation, self._embedder = source, steps, curation, embedder
-        self._options = curation.options
+    def __init__(
+        self, source: Source, steps: VideoSteps, verdicts: Verdicts, curation: Curation, embedder: Embedder
+    ) -> None:
+        self._source, self._steps, self._verdicts = source, steps, verdicts
+        self._curation, self._options, self._embedder = curation, curation.options, embedder
+        self._is_still = is_image(source.path)
+        self._scorers = [part for part in curation.of_kind(FrameFilter) if not isinstance(part, EmbeddingFilter)]
 
     def run(self, on_progress: Callable[[float], None]) -> CuratedVideo:
         """`on_progress` is told the time that sampling has reached."""
         curation, options, steps = self._curation, self._options, self._steps
         reading = options.short_side, curation.embedder.record()
-        screen_key = key_of(reading, [part.record() for part in curation.video_filters + curation.mask_filters])
-        if (screened := steps.read_screening(screen_key)) is None:
-            steps.write_screening(screen_key, screened := self._screen())
+        screen_key = key_of(reading, curation.records(VideoFilter, MaskFilter))
+        screened = self._screened(screen_key, overruled=False)
+        if screened.reason and self._verdicts.on_video() == "keep":
+            screened = self._screened(screen_key := key_of(screen_key, "overruled"), overruled=True)
         if screened.reason:
-            return CuratedVideo(steps, screen_key, screened, Analysis(np.empty(0), {}, []))
+            return CuratedVideo(steps, screen_key, screened.info, screened.reason)
 
-        crop = Crop(screened.mask)
-        mask_key = hashlib.sha256(screened.mask.tobytes()).hexdigest()
-        scorers = [_without_thresholds(part) for part in curation.frame_filters]
-        analysis_key = key_of(reading, mask_key, options.fps, options.tolerance, scorers)
+        mask = screened.mask
+        mask_key = hashlib.sha256(mask.tobytes()).hexdigest()
+        models = curation.records(RegionFilter), [_without_thresholds(part) for part in self._scorers]
+        analysis_key = key_of(reading, mask_key, options.fps, options.tolerance, models)
         with SpooledTemporaryFile(WAITING_BYTES) as waiting:
+            fresh: list[Reader] = []
             if (analysis := steps.read_analysis(analysis_key)) is None:
-                analysis, embeddings, lengths = self._analyse(crop, waiting, on_progress)
+                analysis, embeddings, fresh = self._analyse(mask, waiting, on_progress)
                 steps.write_analysis(analysis_key, analysis, embeddings)
-                waiting.seek(0)
-                jpegs: Iterator[bytes] = map(waiting.read, lengths)
-            else:
-                jpegs = self._decode_again(crop, analysis)
+            scores = self._all_scores(analysis)
+            judgement = self._judge(scores, analysis.times)
+            sampled = self._sampled(analysis, mask, key_of(options.short_side, mask_key, options.jpeg_quality))
+            ready = {frame.plain: read for frame, read in zip(sampled, fresh, strict=False)}
+            shard_key, places = self._store(sampled, judgement, ready, Crop(mask))
 
-            reasons, rejected_by = self._judge(analysis)
-            kept = [reason is None for reason in reasons]
-            shard_key = key_of(analysis_key, kept, options.jpeg_quality)
-            if (places := steps.read_shard_index(shard_key)) is None:
-                places = steps.write_shard(shard_key, itertools.compress(enumerate(jpegs), kept))
-        return CuratedVideo(steps, key_of(screen_key, shard_key), screened, analysis, reasons, rejected_by, places)
+        frames = self._table(analysis, sampled, scores, judgement, places)
+        key = key_of(screen_key, analysis_key, shard_key, judgement.reasons, judgement.reason)
+        return CuratedVideo(steps, key, screened.info, judgement.reason, analysis.damage, frames)
 
     @cached_property
     def _footage(self) -> Footage:
-        if not is_unchanged(self._source):
-            raise UnusableSourceError(GONE)
-        return Footage(self._source.path, self._options.short_side, self._embedder)
+        return open_footage(self._source, self._options.short_side, self._embedder)
 
-    def _screen(self) -> Screened:
+    def _screened(self, key: str, overruled: bool) -> Screened:
+        if (screened := self._steps.read_screening(key)) is None:
+            self._steps.write_screening(key, screened := self._screen(overruled))
+        return screened
+
+    def _screen(self, overruled: bool) -> Screened:
         footage = self._footage
         mask = np.ones(footage.size[::-1], bool)
         scores, examples = {}, footage.storyboard
-        for video_filter in self._curation.video_filters:
+        for video_filter in [] if self._is_still else self._curation.of_kind(VideoFilter):
             verdict = video_filter.screen(footage)
             scores[video_filter.name] = float(verdict.score)
-            if verdict.reason:
+            if verdict.reason and not overruled:
                 return Screened(footage.info, scores, verdict.reason, np.zeros_like(mask))
             examples = verdict.examples or examples
-        for mask_filter in self._curation.mask_filters:
-            mask = mask & mask_filter.narrow(examples, mask)
+        for mask_filter in self._curation.of_kind(MaskFilter):
+            mask = mask & mask_filter.narrow(examples, mask) if mask.any() else mask
         return Screened(footage.info, scores, None if mask.any() else "no-picture", mask)
 
     def _analyse(
-        self, crop: Crop, waiting: IO[bytes], on_progress: Callable[[float], None]
-    ) -> tuple[Analysis, NDArray[np.float16], list[int]]:
-        filters = self._curation.frame_filters
+        self, mask: Mask, waiting: IO[bytes], on_progress: Callable[[float], None]
+    ) -> tuple[Analysis, NDArray[np.float16], list[Reader]]:
+        def read(offset: int, length: int) -> bytes:
+            waiting.seek(offset)
+            return waiting.read(length)
+
         frames = self._footage.sample(self._options.fps, self._options.tolerance)
-        times: list[float] = []
-        lengths: list[int] = []
-        embeddings, scores = [], []
-        while chunk := list(itertools.islice(frames, self._embedder.batch_size)):
-            pictures = [crop(frame.pixels) for frame in chunk]
-            batch = FrameBatch(pictures, self._embedder(pictures), crop.mask)
-            times += [frame.time for frame in chunk]
-            lengths += [waiting.write(encode_jpeg(picture, self._options.jpeg_quality)) for picture in pictures]
-            embeddings.append(batch.embeddings.astype(np.float16))
-            scores.append([part.score(batch) for part in filters])
+        times, boxes, embeddings, scores = [], [], [], []
+        jpegs: list[Reader] = []
+        for chunk in examine(frames, mask, self._curation.of_kind(RegionFilter), self._scorers, self._embedder):
+            times += chunk.times
+            boxes += chunk.boxes
+            embeddings.append(chunk.batch.embeddings.astype(np.float16))
+            scores.append(chunk.scores)
+            for picture in chunk.batch.pictures:
+                jpeg = encode_jpeg(picture, self._options.jpeg_quality)
+                jpegs.append(partial(read, waiting.tell(), waiting.write(jpeg)))
             on_progress(times[-1])
         if not times:
             raise UnusableSourceError("none of its sampled frames can be decoded")
-        columns = zip(filters, zip(*scores, strict=True), strict=True)
-        by_filter = {part.name: np.concatenate(column, dtype=np.float32) for part, column in columns}
-        return Analysis(np.array(times), by_filter, frames.damage), np.concatenate(embeddings), lengths
+        by_filter = {name: np.concatenate([chunk[name] for chunk in scores]) for name in scores[0]}
+        return Analysis(np.array(times), by_filter, self._footage.damage, boxes), np.concatenate(embeddings), jpegs
 
-    def _decode_again(self, crop: Crop, analysis: Analysis) -> Iterator[bytes]:
-        """The frames of a stored analysis, for when other verdicts call for another shard."""
-        frames = self._footage.sample(self._options.fps, self._options.tolerance)
-        for time in analysis.times:
-            frame = next(frames, None)
-            if frame is None or frame.time != time:
-                raise UnusableSourceError("it no longer decodes to the frames that were scored")
-            yield encode_jpeg(crop(frame.pixels), self._options.jpeg_quality)
+    def _all_scores(self, analysis: Analysis) -> dict[str, Scores]:
+        embeddings = self._steps.embeddings().astype(np.float32)
+        return {
+            part.name: np.asarray(part.score_embeddings(embeddings), np.float32)
+            if isinstance(part, EmbeddingFilter)
+            else analysis.scores[part.name]
+            for part in self._curation.of_kind(FrameFilter)
+        }
 
-    def _judge(self, analysis: Analysis) -> tuple[list[str | None], list[str | None]]:
-        """Each frame's reason, from the first filter that has one, and that filter's name."""
-        reasons: list[str | None] = [None] * len(analysis.times)
-        names = reasons.copy()
-        for part in reversed(self._curation.frame_filters):
-            verdicts = part.judge(analysis.scores[part.name], analysis.times)
-            for frame, reason in zip(range(len(reasons)), verdicts, strict=True):
-                if reason:
-                    reasons[frame], names[frame] = str(reason), part.name
-        return reasons, names
+    def _judge(self, scores: dict[str, Scores], times: NDArray[np.float64]) -> Judgement:
+        judgement = judge_frames(self._curation.of_kind(FrameFilter), scores, times, self._verdicts)
+        filters = [] if self._is_still else self._curation.of_kind(TimelineFilter)
+        # A video may have fewer frames a second than were asked for.
+        fps = min(self._options.fps, (len(times) - 1) / np.ptp(times)) if np.ptp(times) else self._options.fps
+        judge_timeline(judgement, filters, times, fps, self._verdicts)
+        return judgement
+
+    def _sampled(self, analysis: Analysis, mask: Mask, style: str) -> list[Wanted]:
+        height, width = mask.shape
+        return [
+            Wanted(
+                number, time, key_of(style, time, boxes.tolist()), boxes, self._verdicts.boxes_at(time, width, height)
+            )
+            for number, (time, boxes) in enumerate(zip(analysis.times.tolist(), analysis.boxes, strict=True))
+        ]
+
+    def _store(
+        self, sampled: list[Wanted], judgement: Judgement, fresh: dict[str, Reader], crop: Crop
+    ) -> tuple[str, NDArray[np.int64]]:
+        """The shard's key, and the offset and length of each kept frame."""
+        steps, quality = self._steps, self._options.jpeg_quality
+        salvage = None if is_unchanged(self._source) else Salvage(steps.stored_frames(), sampled, crop, quality)
+        if salvage:
+            judgement.add("source", [None if salvage.has(frame) else "source-gone" for frame in sampled])
+        kept = list(itertools.compress(sampled, judgement.kept))
+        key = key_of([(frame.number, frame.look) for frame in kept])
+        if (places := steps.read_shard_index(key)) is not None:
+            return key, places
+        if salvage:
+            return key, steps.write_shard(key, ((frame.number, frame.look, salvage.jpeg(frame)) for frame in kept))
+        ready = {frame.look: frame.read for frame in steps.stored_frames()} | fresh
+        return key, steps.write_shard(key, from_footage(kept, ready, lambda: self._footage, crop, quality))
+
+    def _table(
+        self,
+        analysis: Analysis,
+        sampled: list[Wanted],
+        scores: dict[str, Scores],
+        judgement: Judgement,
+        places: NDArray[np.int64],
+    ) -> pa.Table:
+        doubts = [part.doubt(scores[part.name]) for part in self._curation.of_kind(FrameFilter)]
+        kept, spread = judgement.kept, np.zeros((2, len(sampled)), np.int64)
+        spread[:, kept] = places.T
+        columns = {
+            "time": analysis.times,
+            "reason": pa.array(judgement.reasons, pa.string()),
+            "rejected_by": pa.array(judgement.rejected_by, pa.string()),
+            "offset": pa.array(spread[0], mask=~kept),
+            "length": pa.array(spread[1], mask=~kept),
+            "boxes": box_column(np.concatenate([frame.boxes, frame.drawn]) for frame in sampled),
+            "doubt": np.max([np.zeros(len(kept), np.float32), *doubts], axis=0),
+        }
+        return pa.table(columns | {f"score_{name}": values for name, values in scores.items()})
 
 
 def _without_thresholds(part: FrameFilter) -> dict[str, Any]:

@@ -1,8 +1,32 @@
 """The curated data set on disk. No other package knows its format."""
 
-from lemonkit.dataset.reader import Dataset, FrameImages, open_dataset
-from lemonkit.dataset.schema import Source
-from lemonkit.dataset.steps import Analysis, Screened, VideoSteps
-from lemonkit.dataset.writer import DatasetWriter
+from lemonkit.dataset.reader import Dataset, FrameImages, is_dataset, open_as_stored, open_dataset, stored_settings
+from lemonkit.dataset.review import Review, Verdict, Verdicts
+from lemonkit.dataset.schema import Catalogue, Source
+from lemonkit.dataset.steps import Analysis, Screened, StoredFrame, VideoSteps, box_column, frame_name
+from lemonkit.dataset.uses import note_run, noted_runs
+from lemonkit.dataset.writer import DatasetWriter, read_sources
 
-__all__ = ["Analysis", "Dataset", "DatasetWriter", "FrameImages", "Screened", "Source", "VideoSteps", "open_dataset"]
+__all__ = [
+    "Analysis",
+    "Catalogue",
+    "Dataset",
+    "DatasetWriter",
+    "FrameImages",
+    "Review",
+    "Screened",
+    "Source",
+    "StoredFrame",
+    "Verdict",
+    "Verdicts",
+    "VideoSteps",
+    "box_column",
+    "frame_name",
+    "is_dataset",
+    "note_run",
+    "noted_runs",
+    "open_as_stored",
+    "open_dataset",
+    "read_sources",
+    "stored_settings",
+]

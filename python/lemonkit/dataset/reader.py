@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from lemonkit.dataset.schema import FORMAT, MANIFEST
+from lemonkit.dataset.review import Review
+from lemonkit.dataset.schema import FORMAT, FRAMES_SCHEMA, MANIFEST, SOURCES_SCHEMA, VIDEOS, VIDEOS_SCHEMA, completed
 from lemonkit.errors import LemonError
 from lemonkit.files import read_manifest
 from lemonkit.images import Picture, decode_image
@@ -30,10 +31,17 @@ class FrameImages:
         return len(self.places)
 
     def __getitem__(self, item: int) -> Picture:
-        shard, offset, length = self.places[item]
+        return decode_image(self.jpeg(item), self.name(item))
+
+    def jpeg(self, item: int) -> bytes:
+        shard, offset, length = map(int, self.places[item])
         with self.shards[shard].open("rb") as file:
             file.seek(offset)
-            return decode_image(file.read(length), f"{self.shards[shard]} at byte {offset}")
+            return file.read(length)
+
+    def name(self, item: int) -> str:
+        """For messages."""
+        return f"{self.shards[self.places[item, 0]]} at byte {self.places[item, 1]}"
 
 
 class Dataset:
@@ -43,25 +51,54 @@ class Dataset:
         self.path = path
         self.fingerprint: str = manifest["fingerprint"]
         self.recipe: dict[str, Any] = manifest["recipe"]
+        self.review = Review(path)
+        self._manifest = manifest
+
+    @property
+    def is_current(self) -> bool:
+        """False if verdicts have been given that the tables and shards do not yet follow."""
+        return self._manifest.get("review") == self.review.key()
 
     @cached_property
     def frames(self) -> pa.Table:
         """One row for each sampled frame, ordered by video and time."""
-        return self._table("frames")
+        return self._table("frames", FRAMES_SCHEMA)
 
     @cached_property
     def videos(self) -> pa.Table:
         """One row for each different, readable video."""
-        return self._table("videos")
+        return self._table("videos", VIDEOS_SCHEMA)
 
     @cached_property
     def sources(self) -> pa.Table:
         """One row for each input file. No other part of a data set holds file names."""
-        return self._table("sources")
+        return self._table("sources", SOURCES_SCHEMA)
 
     def rows(self, column: str) -> NDArray[np.intp]:
         """The rows where "kept" or "selected" is true."""
         return np.flatnonzero(self.frames[column].to_numpy())
+
+    @cached_property
+    def video_numbers(self) -> NDArray[np.int32]:
+        """For each frame, its video's row in `videos`."""
+        return np.asarray(pc.index_in(self.frames["video"], self.videos["video"]).to_numpy(), np.int32)
+
+    def rows_of(self, video: int) -> range:
+        """The frames of the video in that row of `videos`."""
+        return range(*np.searchsorted(self.video_numbers, np.array([video, video + 1], np.int32)))
+
+    def video_embeddings(self, video: int) -> NDArray[np.float16]:
+        """Those of one video's frames, mapped from its file."""
+        embeddings: NDArray[np.float16] = np.load(self.path / self.videos["embeddings"][video].as_py(), mmap_mode="r")
+        return embeddings
+
+    def mask(self, video: int) -> NDArray[np.bool_]:
+        """The pixels of a video's sampled frames that the mask filters left."""
+        row = self.videos.slice(video, 1).to_pylist()[0]
+        # Format 1 does not name the file.
+        path = row["mask"] or next((self.path / VIDEOS / row["video"]).glob("screening-*/mask.npz")).absolute()
+        with np.load(self.path / path) as arrays:
+            return np.asarray(arrays["mask"], bool)
 
     def images(self, rows: Sequence[int] | NDArray[np.intp]) -> FrameImages:
         """The pictures of kept frames."""
@@ -87,22 +124,51 @@ class Dataset:
             "selected": len(self.rows("selected")),
         }
 
-    def _table(self, name: str) -> pa.Table:
+    def _table(self, name: str, schema: pa.Schema) -> pa.Table:
         path = self.path / f"{name}.parquet"
         try:
-            return pq.read_table(pa.py_buffer(path.read_bytes()))
+            return completed(pq.read_table(pa.py_buffer(path.read_bytes())), schema)
         except pa.ArrowInvalid as error:
             raise LemonError(f"{path}: damaged: {error}") from None
 
 
-def open_dataset(path: str | os.PathLike[str]) -> Dataset:
-    """Open what `lemon curate` wrote."""
-    folder = Path(path)
-    if not (folder / MANIFEST).is_file():
-        inner = folder / "dataset"
-        hint = f"did you mean {inner}?" if (inner / MANIFEST).is_file() else "`lemon curate` makes one"
-        raise LemonError(f"{folder}: not a data set; {hint}")
-    manifest = read_manifest(folder / MANIFEST, FORMAT)
-    if not manifest.get("fingerprint"):
+def is_dataset(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()
+
+
+def stored_settings(folder: Path) -> dict[str, Any]:
+    """The keys of a recipe that would curate a data set again in the same way, even one that was interrupted."""
+    manifest = _manifest_of(folder)
+    if not (recipe := manifest.get("recipe")):
         raise LemonError(f"{folder}: curation is unfinished; run its command again")
+    if "settings" in manifest:
+        return dict(manifest["settings"])
+    # Format 1 has only the record of its parts.
+    names = {"embedder": recipe["embedder"]["name"], "filters": [part["name"] for part in recipe["filters"]]}
+    options = {key: value for key, value in recipe.items() if key != "seed"} | names
+    filters = {part["name"]: part["options"] for part in recipe["filters"]}
+    return {"seed": recipe["seed"], "curate": options, "filter": filters}
+
+
+def open_dataset(path: str | os.PathLike[str]) -> Dataset:
+    """Open what `lemon curate` wrote. Raises LemonError if it still holds what a reviewer has rejected."""
+    dataset = open_as_stored(Path(path))
+    if not dataset.is_current:
+        raise LemonError(f"{path}: has verdicts that are not applied; run `lemon review --apply` on it")
+    return dataset
+
+
+def open_as_stored(folder: Path) -> Dataset:
+    """Open a data set, even if there are verdicts to apply."""
+    manifest = _manifest_of(folder)
+    if not manifest.get("fingerprint"):
+        again = "`lemon review --apply` on it" if "settings" in manifest else "its command again"
+        raise LemonError(f"{folder}: curation is unfinished; run {again}")
     return Dataset(folder, manifest)
+
+
+def _manifest_of(folder: Path) -> dict[str, Any]:
+    if not is_dataset(folder):
+        hint = f"did you mean {folder / 'dataset'}?" if is_dataset(folder / "dataset") else "`lemon curate` makes one"
+        raise LemonError(f"{folder}: not a data set; {hint}")
+    return read_manifest(folder / MANIFEST, FORMAT)

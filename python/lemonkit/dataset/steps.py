@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from lemon_core import VideoInfo
-from lemonkit.dataset.schema import VIDEOS
+from lemonkit.dataset.schema import FRAMES_SCHEMA, VIDEOS
 from lemonkit.files import atomic, discard, read_json
+from lemonkit.images import Boxes, as_boxes
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,36 @@ class Screened:
 
 @dataclass(frozen=True)
 class Analysis:
-    """The times of the sampled frames, each frame filter's scores, and the damaged spans."""
+    """The sampled frames' times, the scores that needed their pixels, the damaged spans, and each frame's boxes."""
 
     times: NDArray[np.float64]
     scores: dict[str, NDArray[np.float32]]
     damage: list[tuple[float, float]]
+    boxes: list[Boxes]
+
+
+@dataclass(frozen=True)
+class StoredFrame:
+    """A JPEG in a shard. `look` names all that decided its pixels."""
+
+    number: int
+    look: str
+    offset: int
+    length: int
+    shard: Path
+
+    def read(self) -> bytes:
+        with self.shard.open("rb") as file:
+            file.seek(self.offset)
+            return file.read(self.length)
+
+
+def frame_name(video: str, number: int) -> str:
+    return f"{video}_{number:07d}.jpg"
+
+
+def box_column(boxes: Iterable[Boxes]) -> pa.Array:
+    return pa.array([each.tolist() for each in boxes], FRAMES_SCHEMA.field("boxes").type)
 
 
 class VideoSteps:
@@ -67,14 +93,18 @@ class VideoSteps:
         if not (step := self._step("analysis", key)).exists():
             return None
         table = pq.read_table(step / "scores.parquet")
-        scores = {name.removeprefix("score_"): table[name].to_numpy() for name in table.column_names[1:]}
-        return Analysis(table["time"].to_numpy(), scores, read_json(step / "damage.json"))
+        scores = {name.removeprefix("score_"): table[name].to_numpy() for name in table.column_names[2:]}
+        boxes = list(map(as_boxes, table["boxes"].to_pylist()))
+        return Analysis(table["time"].to_numpy(), scores, read_json(step / "damage.json"), boxes)
 
     def write_analysis(self, key: str, analysis: Analysis, embeddings: NDArray[np.float16]) -> None:
         scores = {f"score_{name}": values for name, values in analysis.scores.items()}
         with atomic(self._step("analysis", key)) as step:
             step.mkdir()
-            pq.write_table(pa.table({"time": analysis.times, **scores}), step / "scores.parquet")
+            pq.write_table(
+                pa.table({"time": analysis.times, "boxes": box_column(analysis.boxes), **scores}),
+                step / "scores.parquet",
+            )
             (step / "damage.json").write_text(json.dumps(analysis.damage))
             np.save(step / "embeddings.npy", embeddings)
 
@@ -83,19 +113,31 @@ class VideoSteps:
         step = self._step("frames", key)
         return np.load(step / "index.npy") if step.exists() else None
 
-    def write_shard(self, key: str, jpegs: Iterable[tuple[int, bytes]]) -> NDArray[np.int64]:
-        """Store JPEGs, each under its number among the video's sampled frames, and return the index."""
-        places = []
+    def stored_frames(self) -> list[StoredFrame]:
+        """What the video's shards hold, whichever options made them."""
+        return [
+            StoredFrame(number, look, offset, length, looks.with_name("frames.tar"))
+            for looks in self._folder.glob("frames-*/looks.json")
+            for (number, look), (offset, length) in zip(
+                read_json(looks), np.load(looks.with_name("index.npy")).tolist(), strict=True
+            )
+        ]
+
+    def write_shard(self, key: str, jpegs: Iterable[tuple[int, str, bytes]]) -> NDArray[np.int64]:
+        """Store JPEGs, each with its number among the video's sampled frames and its look, and return the index."""
+        places, looks = [], []
         with atomic(self._step("frames", key)) as step:
             step.mkdir()
             with tarfile.open(step / "frames.tar", "w", format=tarfile.USTAR_FORMAT) as shard:
-                for number, jpeg in jpegs:
-                    member = tarfile.TarInfo(f"{self.video}_{number:07d}.jpg")
+                for number, look, jpeg in jpegs:
+                    member = tarfile.TarInfo(frame_name(self.video, number))
                     member.size = len(jpeg)
                     places.append((shard.offset + tarfile.BLOCKSIZE, len(jpeg)))
+                    looks.append((number, look))
                     shard.addfile(member, io.BytesIO(jpeg))
             index = np.array(places, np.int64).reshape(-1, 2)
             np.save(step / "index.npy", index)
+            (step / "looks.json").write_text(json.dumps(looks))
         return index
 
     def embeddings(self) -> NDArray[np.float16]:
@@ -105,7 +147,11 @@ class VideoSteps:
 
     def file_columns(self) -> dict[str, Any]:
         """Where the files in use are, for the videos table."""
-        files = {"embeddings": ("analysis", "embeddings.npy"), "shard": ("frames", "frames.tar")}
+        files = {
+            "mask": ("screening", "mask.npz"),
+            "embeddings": ("analysis", "embeddings.npy"),
+            "shard": ("frames", "frames.tar"),
+        }
         return {
             column: (self._in_use[step] / name).relative_to(self._root).as_posix()
             for column, (step, name) in files.items()

@@ -1,6 +1,8 @@
 """Creates and updates a data set."""
 
+import json
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -8,10 +10,32 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lemonkit.dataset.schema import FORMAT, FRAMES_SCHEMA, MANIFEST, SOURCES_SCHEMA, VIDEOS_SCHEMA, Source
+from lemonkit.dataset.schema import (
+    FORMAT,
+    FRAMES_SCHEMA,
+    MANIFEST,
+    SOURCES_SCHEMA,
+    VIDEOS,
+    VIDEOS_SCHEMA,
+    Catalogue,
+    Source,
+)
 from lemonkit.dataset.steps import VideoSteps
 from lemonkit.errors import LemonError
-from lemonkit.files import atomic, read_manifest, write_json
+from lemonkit.files import atomic, discard, read_manifest, write_json
+
+
+def read_sources(path: Path) -> tuple[list[Source], Catalogue]:
+    """The files met by earlier runs. Refuses a folder that holds something other than a data set."""
+    if (path / MANIFEST).exists():
+        read_manifest(path / MANIFEST, FORMAT)
+    elif path.exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
+        raise LemonError(f"{path}: not a data set and not empty; choose a new folder")
+    if not (path / "sources.parquet").exists():
+        return [], Catalogue()
+    table = pq.read_table(path / "sources.parquet")
+    catalogue = json.loads((table.schema.metadata or {}).get(b"catalogue", "{}"))
+    return [Source.from_row(row) for row in table.to_pylist()], Catalogue(**catalogue)
 
 
 class DatasetWriter:
@@ -20,39 +44,37 @@ class DatasetWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         if not (path / MANIFEST).exists():
-            self._mark_unfinished()
-        self.fingerprint: str | None = read_manifest(path / MANIFEST, FORMAT).get("fingerprint")
-
-    @staticmethod
-    def known_sources(path: Path) -> list[Source]:
-        """The files met by earlier runs. Refuses a folder that holds something else."""
-        if not (path / MANIFEST).exists():
-            if path.exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
-                raise LemonError(f"{path}: not a data set and not empty; choose a new folder")
-            return []
-        read_manifest(path / MANIFEST, FORMAT)
-        table = path / "sources.parquet"
-        return [Source.from_row(row) for row in pq.read_table(table).to_pylist()] if table.exists() else []
+            write_json(path / MANIFEST, {"format": FORMAT, "fingerprint": None})
+        self.manifest = read_manifest(path / MANIFEST, FORMAT)
 
     def video(self, video: str) -> VideoSteps:
         return VideoSteps(self.path, video)
 
-    def write_sources(self, sources: Iterable[Source]) -> None:
-        self._write("sources", pa.Table.from_pylist([source.to_row() for source in sources], SOURCES_SCHEMA))
+    def erase(self, video: str) -> None:
+        """Delete a video's frames, embeddings and all else."""
+        folder = self.path / VIDEOS / video
+        for leftover in [*folder.parent.glob(f".{video}.*"), *[folder] * folder.exists()]:
+            discard(leftover)
 
-    def commit(
-        self, fingerprint: str, recipe: Mapping[str, Any], videos: list[dict[str, Any]], frames: Mapping[str, Any]
-    ) -> None:
+    def write_sources(self, sources: Iterable[Source], catalogue: Catalogue) -> None:
+        rows = [source.to_row() for source in sorted(sources, key=lambda source: (source.path, source.modified_ns))]
+        schema = SOURCES_SCHEMA.with_metadata({"catalogue": json.dumps(asdict(catalogue))})
+        self._write("sources", pa.Table.from_pylist(rows, schema))
+
+    def commit(self, videos: list[dict[str, Any]], frames: Mapping[str, Any], **description: Any) -> None:
         """Replace the tables. `frames` maps each column's name to its values."""
         scores = [pa.field(name, pa.float32()) for name in frames if name.startswith("score_")]
-        self._mark_unfinished()
+        self.describe(**description | {"fingerprint": None})
         self._write("videos", pa.Table.from_pylist(videos, VIDEOS_SCHEMA))
         self._write("frames", pa.table(dict(frames), pa.schema([*FRAMES_SCHEMA, *scores])))
-        made_by = {"format": FORMAT, "lemonkit": metadata.version("lemonkit")}
-        write_json(self.path / MANIFEST, {**made_by, "fingerprint": fingerprint, "recipe": recipe})
+        self.describe(**description)
 
-    def _mark_unfinished(self) -> None:
-        write_json(self.path / MANIFEST, {"format": FORMAT, "fingerprint": None})
+    def describe(self, **description: Any) -> None:
+        """Change the manifest's `fingerprint`, `recipe`, `settings` or `review`."""
+        manifest = self.manifest | {"format": FORMAT, "lemonkit": metadata.version("lemonkit")} | description
+        if manifest != self.manifest:
+            write_json(self.path / MANIFEST, manifest)
+            self.manifest = manifest
 
     def _write(self, name: str, table: pa.Table) -> None:
         with atomic(self.path / f"{name}.parquet") as partial:

@@ -15,6 +15,13 @@ from lemonkit.images import Picture, resize
 from lemonkit.plugins.part import Part
 
 
+def has_fast_bf16(device: torch.device) -> bool:
+    """Elsewhere it is emulated, and slower than single precision."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 class Encoder(nn.Module, ABC):
     """A backbone's network. Its input size and normalisation travel with it."""
 

@@ -1,20 +1,25 @@
-"""The three kinds of filter. For each video they run in this order, and in the recipe's within a kind."""
+"""The kinds of filter. For each video they run in this order, and in the recipe's within a kind."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from pathlib import Path
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, PrivateAttr
 
 from lemon_core import VideoInfo
-from lemonkit.images import Picture
+from lemonkit.errors import LemonError
+from lemonkit.images import Boxes, Picture
+from lemonkit.plugins.labels import Labels, Naming
 from lemonkit.plugins.part import Part
 
 Mask = NDArray[np.bool_]
 Scores = NDArray[np.float32]
 Embeddings = NDArray[np.float32]
+Reasons = Sequence[str | None]
 
 
 class Video(Protocol):
@@ -48,18 +53,66 @@ class Screening:
 
 @dataclass(frozen=True)
 class FrameBatch:
-    """Consecutive sampled frames, masked and cropped. `mask` marks the pixels that are left."""
+    """Consecutive sampled frames, masked and cropped. `mask` marks what the mask filters left of them.
+
+    `originals` are the same frames, whole.
+    """
 
     pictures: Sequence[Picture]
     embeddings: Embeddings
     mask: Mask
+    originals: Sequence[Picture] = ()
+
+
+class Examples(Protocol):
+    """What `lemon fit` was given: labelled folders, or a reviewed data set. Each part is read when asked for."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def wanted(self) -> NDArray[np.bool_]:
+        """For each example, whether it should be kept."""
+
+    @property
+    def embeddings(self) -> Embeddings: ...
+
+    @property
+    def others(self) -> Embeddings:
+        """A sample of a data set's frames that have no verdict. Folders have none."""
+
+    @property
+    def files(self) -> Sequence[Path]:
+        """The image or video of each example. Only folders have them."""
 
 
 class Filter(Part):
-    """A step of curation. Subclass one of the three kinds below."""
+    """A step of curation. Subclass one of the kinds below."""
 
     kind = "filter"
     embedder: ClassVar[str | None] = None  # the backbone whose embeddings it was fitted on, if any
+    _device: str = PrivateAttr("cpu")
+
+    @property
+    def device(self) -> str:
+        """Where its model should run."""
+        return self._device
+
+    def on(self, device: str) -> Self:
+        self._device = device
+        return self
+
+    def fit(self, examples: Examples, output: Path, seed: int) -> dict[str, float]:
+        """Write a file for the `weights` option, and return figures to show."""
+        raise LemonError(f"the filter {self.name!r} has nothing to fit")
+
+
+class LabelFilter(Filter):
+    """Says which procedure a video shows. What the user's table or a reviewer says overrules it."""
+
+    @abstractmethod
+    def label(self, naming: Naming, found: Labels) -> Labels:
+        """The labels, given what earlier filters found."""
 
 
 class VideoFilter(Filter):
@@ -77,6 +130,19 @@ class MaskFilter(Filter):
         """The pixels to keep, given example frames and what earlier filters kept."""
 
 
+class RegionFilter(Filter):
+    """Finds, frame by frame, what must be painted black.
+
+    A box also covers the `linger` frames on each side, in case it is missed there.
+    """
+
+    linger: int = Field(0, ge=0, le=30)
+
+    @abstractmethod
+    def find(self, pictures: Sequence[Picture], mask: Mask) -> Sequence[Boxes]:
+        """Boxes for each whole frame. What lies outside `mask` is removed anyway."""
+
+
 class FrameFilter(Filter):
     """Scores each frame once. Verdicts come from the stored scores, so a new threshold runs no model."""
 
@@ -87,5 +153,31 @@ class FrameFilter(Filter):
         """One number a frame."""
 
     @abstractmethod
-    def judge(self, scores: Scores, times: NDArray[np.float64]) -> Sequence[str | None]:
+    def judge(self, scores: Scores, times: NDArray[np.float64]) -> Reasons:
         """For each frame of a whole video, the reason to reject it, or None."""
+
+    def doubt(self, scores: Scores) -> Scores:
+        """From 0 to 1: how much each frame needs a person's eye."""
+        return np.zeros_like(scores)
+
+
+class EmbeddingFilter(FrameFilter):
+    """A frame filter that reads only embeddings. Those are stored, so none of its options decodes a video."""
+
+    @abstractmethod
+    def score_embeddings(self, embeddings: Embeddings) -> Scores: ...
+
+    def score(self, frames: FrameBatch) -> Scores:
+        return self.score_embeddings(frames.embeddings)
+
+
+class TimelineFilter(Filter):
+    """Judges a video by the verdicts on its frames."""
+
+    def trim(self, reasons: Reasons, fps: float) -> Reasons:
+        """For each sampled frame, a further reason to reject it, or None."""
+        return [None] * len(reasons)
+
+    def reject(self, reasons: Reasons, fps: float) -> str | None:
+        """The reason to reject the whole video, or None."""
+        return None

@@ -1,13 +1,26 @@
 """The base of every component: its fields are its options."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import PrivateAttr
+from pydantic import AfterValidator, PrivateAttr
 
 from lemonkit.errors import LemonError
+from lemonkit.files import content_key, files_in
 from lemonkit.options import Options
 from lemonkit.plugins.registry import Entry, registry
+
+
+def _existing(path: Path) -> Path:
+    if not path.exists():
+        raise ValueError("no such file or folder")
+    return path.resolve()
+
+
+# An option that names a file, or a folder of files. Results depend on their content, and not on their place.
+ModelPath = Annotated[Path, AfterValidator(_existing)]
 
 
 class Part(Options):
@@ -32,8 +45,13 @@ class Part(Options):
         return self._entry.name
 
     def settings(self) -> dict[str, Any]:
-        """All that this part's results depend on. Override it if an option names a file."""
-        return self.model_dump(mode="json")
+        """All that this part's results depend on."""
+        return self.model_dump(mode="json") | self._contents
+
+    @cached_property
+    def _contents(self) -> dict[str, str]:
+        paths = {name: value for name, value in self if isinstance(value, Path)}
+        return {name: "-".join(map(content_key, files_in(path))) for name, path in paths.items()}
 
     def record(self) -> dict[str, Any]:
         """What data sets and runs keep of this part."""

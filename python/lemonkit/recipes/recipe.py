@@ -3,6 +3,7 @@
 from typing import Any
 
 from pydantic import Field
+from pydantic_core import to_jsonable_python
 
 from lemonkit.curation import CurateOptions, Curation
 from lemonkit.evaluation import EvaluateOptions, Evaluation
@@ -46,8 +47,14 @@ class Recipe(Options):
         return contract.create(name, getattr(self, contract.kind).get(name))
 
     def curation(self) -> Curation:
-        filters = [self.part(Filter, name) for name in dict.fromkeys(self.curate.filters)]
-        return Curation(self.curate, Backbone.named(self.curate.embedder, self.backbone), filters, self.seed)
+        filters = [self.part(Filter, name).on(self.device) for name in dict.fromkeys(self.curate.filters)]
+        settings = {
+            "seed": self.seed,
+            "curate": self.curate.model_dump(mode="json"),
+            "filter": {part.name: part.model_dump(mode="json", exclude_unset=True) for part in filters},
+            "backbone": to_jsonable_python(self.backbone),
+        }
+        return Curation(self.curate, Backbone.named(self.curate.embedder, self.backbone), filters, self.seed, settings)
 
     def pretraining(self) -> Pretraining:
         options = self.pretrain

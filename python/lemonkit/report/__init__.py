@@ -9,7 +9,10 @@ from lemonkit.dataset import Dataset
 from lemonkit.evaluation import BenchmarkResult, LabelFree
 from lemonkit.files import atomic
 from lemonkit.report import curation, curves
+from lemonkit.report.review.server import serve_review
 from lemonkit.training import Run
+
+__all__ = ["serve_review", "write_report"]
 
 
 def write_report(

@@ -69,11 +69,13 @@ def funnel(dataset: Dataset) -> list[Stage]:
     passed = counts["videos"] - counts["rejected_videos"]
     stages = [Stage("Sampled", counts["sampled"], f"{dataset.recipe['fps']:g} a second, from {passed:,} videos")]
     rejections = dataset.frames.group_by(["rejected_by", "reason"]).aggregate([("time", "count")]).to_pylist()
-    for name in (part["name"] for part in dataset.recipe["filters"]):
-        if f"score_{name}" in dataset.frames.column_names:
+    rejecting = {row["rejected_by"] for row in rejections}
+    for name in [*(part["name"] for part in dataset.recipe["filters"]), "review", "source"]:
+        if name in rejecting or f"score_{name}" in dataset.frames.column_names:
             reasons = Counter({row["reason"]: row["time_count"] for row in rejections if row["rejected_by"] == name})
             detail = ", ".join(f"{count:,} {reason}" for reason, count in sorted(reasons.items())) or "none rejected"
-            stages.append(Stage(f"After the {name} filter", stages[-1].left - reasons.total(), detail))
+            title = {"review": "After review", "source": "Still readable"}.get(name, f"After the {name} filter")
+            stages.append(Stage(title, stages[-1].left - reasons.total(), detail))
     distinct = counts["kept"] - counts["near_duplicates"]
     stages.append(Stage("After near-duplicates", distinct, f"{counts['near_duplicates']:,} removed"))
     return [*stages, Stage("Balanced sample", counts["selected"], "used for training")]

@@ -21,10 +21,10 @@ MANIFEST = "run.json"
 class Run:
     """One training. `backbone` is the folder that timm loads as "local-dir:..."."""
 
-    def __init__(self, path: Path, dataset: str, recipe: dict[str, Any]) -> None:
+    def __init__(self, path: Path, dataset: str, recipe: dict[str, Any], videos: list[str]) -> None:
         self.path, self.recipe = path, recipe
         self.backbone = path / "backbone"
-        self._identity = {"training": key_of(dataset, recipe), "dataset": dataset, "recipe": recipe}
+        self._identity = {"training": key_of(dataset, recipe), "dataset": dataset, "recipe": recipe, "videos": videos}
         self._folder = path / "training" / key_of(dataset, recipe)
         self.checkpoint = self._folder / "checkpoint.safetensors"
         self._log = self._folder / "metrics.jsonl"

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from lemonkit.dataset import Dataset
+from lemonkit.dataset import Dataset, note_run
 from lemonkit.errors import LemonError
 from lemonkit.files import locked
 from lemonkit.progress import notice, progress_bar
@@ -27,9 +27,14 @@ def train(dataset: Dataset, output: Path, pretraining: Pretraining, device: str)
     if batch_size % world_size():
         raise LemonError(f"a batch of {batch_size} cannot be shared among {world_size()} ranks; set --batch-size")
     images = dataset.images(dataset.rows("selected"))
-    run = Run(output, dataset.fingerprint, pretraining.record(len(images)))
+    if not len(images):
+        raise LemonError(f"{dataset.path}: has no frames left to train on")
+    videos = dataset.frames["video"].take(dataset.rows("kept")).unique().to_pylist()
+    run = Run(output, dataset.fingerprint, pretraining.record(len(images)), videos)
     with join_ranks(device) as rank, locked(output) if rank.leads else nullcontext():
         if not run.finished:
+            if rank.leads:
+                note_run(dataset.path, output)
             batches = Batches(images, pretraining.augmentation, batch_size, pretraining.seed, rank)
             _Trainer(pretraining, batches, run, rank).fit()
         elif rank.leads:

@@ -10,6 +10,7 @@ from lemonkit.images import Picture
 from lemonkit.plugins.filters import Mask, MaskFilter
 
 PERSISTENCE = 0.7  # the share of the examples that must have an edge
+LEAST_EXAMPLES = 4  # with fewer, any sharp edge seems to last
 LEAST_EDGE_PIXELS = 16
 EDGE_WIDTH = 2
 
@@ -20,6 +21,8 @@ class StaticOverlay(MaskFilter):
     contrast: float = Field(48.0, gt=0, le=255)
 
     def narrow(self, examples: Sequence[Picture], mask: Mask) -> Mask:
+        if len(examples) < LEAST_EXAMPLES:
+            return mask
         unit = max(3, min(mask.shape) // 80)
         # A letter has edges that face all four ways. An outline, such as the picture's rim, has not.
         sides = [edges for axis in (0, 1) for edges in self._lasting_edges(examples, axis)]

@@ -1,27 +1,30 @@
 """The check that spares a video with no endoscopy in it from being sampled."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from pydantic import Field
 
-from lemonkit.builtin.filters.gate import EMBEDDER, inside_scores
+from lemonkit.builtin.filters.gate import Gate
 from lemonkit.images import Picture
 from lemonkit.plugins.filters import Screening, Video, VideoFilter
 
 ENOUGH_EXAMPLES = 8
 
 
-class Storyboard(VideoFilter):
-    """One frame from inside the body lets a video pass; the frame filters deal with the rest."""
+class Storyboard(Gate, VideoFilter):
+    """A video passes if `least_share` of its tiles are inside a body. At 0, one frame anywhere is enough."""
 
-    embedder = EMBEDDER
-    threshold: float = Field(0.7, ge=0, le=1)
+    shipped = Path(__file__).with_name("gate_storyboard.json")
+    least_share: float = Field(0.0, ge=0, le=1)
     skim_interval: float = Field(10.0, gt=0)
 
     def screen(self, video: Video) -> Screening:
-        scores = inside_scores(video.embed(video.storyboard))
+        scores = self.score_embeddings(video.embed(video.storyboard))
         best = float(scores.max())
         inside = [tile for tile, score in zip(video.storyboard, scores, strict=True) if score >= self.threshold]
+        if len(inside) < self.least_share * len(scores):
+            return Screening(best, "not-endoscopy", inside)
         # A recorder left running can hide a whole procedure between two tiles.
         if len(inside) < ENOUGH_EXAMPLES and video.info.duration > self.skim_interval * len(scores):
             best = max(best, self._collect(video, video.skim(self.skim_interval), inside))
@@ -31,7 +34,7 @@ class Storyboard(VideoFilter):
         """Add to `inside` until it has enough, and return the best score seen."""
         best = 0.0
         for picture in pictures:
-            score = float(inside_scores(video.embed([picture]))[0])
+            score = float(self.score_embeddings(video.embed([picture]))[0])
             best = max(best, score)
             if score >= self.threshold:
                 inside.append(picture)

@@ -1,0 +1,28 @@
+from typing import Any
+
+import click
+
+import lemonkit
+from lemonkit.cli import options, printing
+
+
+@click.command()
+@options.dataset
+@click.option("--images", metavar="DIR", help="Write every kept frame here.")
+@click.option("--videos", metavar="DIR", help="Write trimmed, masked videos here, each with LEMON's JSON.")
+@click.option("--every", type=click.IntRange(1), default=3, show_default=True, help="Check every N-th video frame.")
+@options.device
+@options.as_json
+def command(as_json: bool, **arguments: Any) -> None:
+    """Write a data set out as images or videos.
+
+    Running it again updates the folder, and deletes what has since been rejected or withdrawn.
+    """
+    exports = lemonkit.export(**arguments)
+    if as_json:
+        printing.print_json([vars(export) for export in exports])
+        return
+    for export in exports:
+        skipped = f"; {len(export.skipped):,} skipped" * bool(export.skipped)
+        counts = f"{export.frames:,} frames of {export.videos:,} videos{skipped}"
+        click.echo(f"Export: {click.format_filename(export.path)} ({counts})")

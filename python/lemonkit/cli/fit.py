@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import lemonkit
+from lemonkit.cli import options, printing
+
+
+@click.command()
+@click.argument("source", type=click.Path())
+@click.option("--filter", "name", default="inside", show_default=True, metavar="NAME", help="The filter to fit.")
+@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Where the weights go.")
+@options.recipe()
+@options.as_json
+def command(as_json: bool, **arguments: Any) -> None:
+    """Fit a filter to your verdicts, or to labelled folders.
+
+    SOURCE is a reviewed data set, which is then curated again with the result. Or it is a folder
+    that holds surgical/ and non-surgical/, and the result is a file for filter.NAME.weights.
+    """
+    fitted = lemonkit.fit(**arguments)
+    if as_json:
+        dataset = fitted.dataset and printing.dataset_summary(fitted.dataset)
+        printing.print_json({"weights": fitted.weights, "figures": fitted.figures, "dataset": dataset})
+        return
+    if fitted.dataset:
+        printing.print_dataset(fitted.dataset)
+    for name, value in fitted.figures.items():
+        click.echo(f"{name[0].upper()}{name[1:]}: {value:.4g}")
+    click.echo(f"Weights: {click.format_filename(fitted.weights)}")

@@ -1,0 +1,101 @@
+"""Gives files their cases and titles, and groups one patient's videos."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from lemonkit.curation.metadata import Entry, read_table
+from lemonkit.dataset import Catalogue, Source
+from lemonkit.errors import LemonError
+from lemonkit.progress import notice
+
+
+def folded(name: str) -> str:
+    """Names that differ only in letter case or spacing are one name."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def catalogued(
+    sources: Sequence[Source], earlier: Catalogue, table: Path | None, case_pattern: str | None
+) -> tuple[list[Source], Catalogue]:
+    """A table and a pattern are remembered, so that files which are added later find their cases."""
+    if table is None and earlier.table and not Path(earlier.table).exists():
+        notice(f"The table {earlier.table} has gone; files keep what it said of them.")
+        earlier = replace(earlier, table=None)
+    catalogue = replace(
+        earlier,
+        table=str(table.resolve()) if table else earlier.table,
+        case_pattern=case_pattern or earlier.case_pattern,
+    )
+    sources = list(sources)
+    if catalogue.case_pattern:
+        sources = _by_pattern(sources, catalogue.case_pattern, is_new=case_pattern is not None)
+    if catalogue.table:
+        facts = _facts_by_file(sources, Path(catalogue.table))
+        sources = [replace(source, **facts.get(source.path, {})) for source in sources]
+    alone = [source.path for source in sources if not (source.case or source.error)]
+    if alone and any(source.case for source in sources):
+        notice(f"No case is given for {len(alone):,} of the files, such as {alone[0]}; each is a case of its own.")
+    return sources, catalogue
+
+
+def _by_pattern(sources: list[Source], text: str, is_new: bool) -> list[Source]:
+    try:
+        pattern = re.compile(text)
+    except re.error as error:
+        raise LemonError(f"the case pattern {text!r} is not a regular expression: {error}") from None
+    matches = [pattern.search(source.path.as_posix()) for source in sources]
+    if is_new and not any(matches):
+        raise LemonError(f"the case pattern {text!r} matches no path, such as {sources[0].path}")
+    cases = [match and "/".join(filter(None, match.groups() or [match[0]])) for match in matches]
+    return [
+        # Bytes that are not text could not be stored.
+        replace(source, case=case.encode(errors="backslashreplace").decode())
+        if case and (is_new or not source.case)
+        else source
+        for source, case in zip(sources, cases, strict=True)
+    ]
+
+
+def _facts_by_file(sources: Sequence[Source], table: Path) -> dict[Path, dict[str, Any]]:
+    """A row names a file by its path from the table's folder, or by any ending of its path."""
+    paths = {source.path for source in sources}
+    by_ending = defaultdict(set)
+    for path in paths:
+        for parts in path.parts, path.with_suffix("").parts:
+            for start in range(1, len(parts)):
+                by_ending[folded("/".join(parts[start:]))].add(path)
+
+    entries: dict[Path, Entry] = {}
+    unmatched = []
+    for entry in read_table(table):
+        name = entry.path.replace("\\", "/").replace("\0", "")
+        exact = (table.parent / name[:4096]).resolve()
+        files = {exact} if exact in paths else by_ending.get(folded(name.removeprefix("./").lstrip("/")), set())
+        if len(files) > 1:
+            raise LemonError(f"{entry.place}: {entry.path} may be {' or '.join(map(str, sorted(files)[:2]))}")
+        if not files:
+            unmatched.append(entry)
+        elif (first := entries.setdefault(min(files), entry)).facts != entry.facts:
+            raise LemonError(f"{entry.place}: says other things of {entry.path} than {first.place.rpartition(', ')[2]}")
+    if not entries:
+        raise LemonError(f"{table}: no row names an input file; the first has {unmatched[0].path!r}")
+    if unmatched:
+        notice(f"{table}: {len(unmatched):,} of the rows name no input file, such as {unmatched[0].path!r}.")
+    return {path: entry.facts for path, entry in entries.items()}
+
+
+def case_ids(sources: Sequence[Source]) -> dict[str, str]:
+    """Each video's case, as the smallest video id in it. Copies of one video under two cases join them."""
+    cases = DisjointSet(source.video for source in sources if source.video)
+    first_of: dict[str, str] = {}
+    for source in sources:
+        if source.video and source.case:
+            cases.merge(first_of.setdefault(folded(source.case), source.video), source.video)
+    return {video: smallest for videos in cases.subsets() for smallest in [min(videos)] for video in videos}

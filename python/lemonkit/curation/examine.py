@@ -1,0 +1,76 @@
+"""Runs the models over a stream of frames: regions are painted out first, and then the rest is embedded and scored."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+import lemon_core as lc
+from lemonkit.curation.footage import Crop, Embedder
+from lemonkit.images import Boxes, as_boxes, black_out
+from lemonkit.plugins.filters import FrameBatch, FrameFilter, Mask, RegionFilter, Scores
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Examined:
+    """Consecutive frames. Boxes lie on the whole frames."""
+
+    times: list[float]
+    boxes: list[Boxes]
+    batch: FrameBatch
+    scores: dict[str, Scores]
+
+
+def examine(
+    frames: Iterable[lc.Frame],
+    mask: Mask,
+    regions: Sequence[RegionFilter],
+    scorers: Sequence[FrameFilter],
+    embedder: Embedder,
+) -> Iterator[Examined]:
+    crop = Crop(mask)
+    for chunk in _chunks(_with_boxes(frames, mask, regions, embedder.batch_size), embedder.batch_size):
+        pictures = [crop(black_out(frame.pixels, boxes)) for frame, boxes in chunk]
+        batch = FrameBatch(pictures, embedder(pictures), crop.mask, [frame.pixels for frame, _ in chunk])
+        scores = {part.name: np.asarray(part.score(batch), np.float32) for part in scorers}
+        yield Examined([frame.time for frame, _ in chunk], [boxes for _, boxes in chunk], batch, scores)
+
+
+def _with_boxes(
+    frames: Iterable[lc.Frame], mask: Mask, regions: Sequence[RegionFilter], batch_size: int
+) -> Iterator[tuple[lc.Frame, Boxes]]:
+    """A frame waits until the frames whose boxes linger on it have been searched."""
+    reach = max((part.linger for part in regions), default=0)
+    nothing: tuple[None, list[Boxes]] = None, [as_boxes([])] * len(regions)
+    window: deque[tuple[lc.Frame | None, list[Boxes]]] = deque([nothing] * (2 * reach), 2 * reach + 1)
+    for searched in itertools.chain(_searched(frames, mask, regions, batch_size), [nothing] * reach):
+        window.append(searched)
+        if (frame := window[reach][0]) is not None:
+            boxes = {
+                tuple(box)
+                for place, (_, found) in enumerate(window)
+                for part, own in zip(regions, found, strict=True)
+                if abs(place - reach) <= part.linger
+                for box in own.tolist()
+            }
+            yield frame, as_boxes(sorted(boxes))
+
+
+def _searched(
+    frames: Iterable[lc.Frame], mask: Mask, regions: Sequence[RegionFilter], batch_size: int
+) -> Iterator[tuple[lc.Frame, list[Boxes]]]:
+    for chunk in _chunks(frames, batch_size):
+        found = [part.find([frame.pixels for frame in chunk], mask) for part in regions]
+        for frame, *boxes in zip(chunk, *found, strict=True):
+            yield frame, list(map(as_boxes, boxes))
+
+
+def _chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    while chunk := list(itertools.islice(remaining, size)):
+        yield chunk

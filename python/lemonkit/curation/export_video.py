@@ -1,0 +1,138 @@
+"""Writes one video with all its frames. Curation saw about one a second, so those between are checked here."""
+
+import itertools
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lemonkit.curation.config import Curation
+from lemonkit.curation.examine import examine
+from lemonkit.curation.footage import Embedder, Footage, open_footage
+from lemonkit.curation.inputs import GONE, UnusableSourceError, is_unchanged
+from lemonkit.curation.judging import judge_frames
+from lemonkit.dataset import Dataset, Verdicts, read_sources
+from lemonkit.errors import LemonError
+from lemonkit.files import atomic, key_of, write_json
+from lemonkit.images import Boxes, Picture, as_boxes, black_out
+from lemonkit.plugins.filters import FrameFilter, Mask, RegionFilter
+
+MOST_FPS = 120
+
+
+class _Checks:
+    """Verdicts and boxes at some times. A frame between two of them answers to both."""
+
+    def __init__(self, times: NDArray[np.float64], kept: NDArray[np.bool_], boxes: list[Boxes]) -> None:
+        self.times, self._kept, self._boxes = times, kept, boxes
+
+    def _around(self, time: float) -> slice:
+        first = max(int(np.searchsorted(self.times, time, "right")) - 1, 0)
+        return slice(first, int(np.searchsorted(self.times, time)) + 1)
+
+    def passes(self, time: float) -> bool:
+        return bool(self._kept[self._around(time)].all())
+
+    def boxes_at(self, time: float) -> Boxes:
+        return np.concatenate(self._boxes[self._around(time)])
+
+
+class VideoExporter:
+    """Every `every`-th frame goes through the frame and region filters."""
+
+    def __init__(self, dataset: Dataset, curation: Curation, device: str, every: int) -> None:
+        if not shutil.which("ffmpeg"):
+            raise LemonError("exporting videos needs the ffmpeg command")
+        self._dataset, self._curation, self._every = dataset, curation, every
+        self._embedder = Embedder(curation.embedder, device)
+        self._sources = {source.video: source for source in read_sources(dataset.path)[0] if is_unchanged(source)}
+
+    def key(self, row: dict[str, Any]) -> str:
+        verdicts = [verdict.model_dump() for verdict in self._dataset.review.verdicts(row["video"])]
+        return key_of(self._curation.records(FrameFilter, RegionFilter), self._every, verdicts)
+
+    def write(self, number: int, row: dict[str, Any], folder: Path) -> int:
+        """Returns the number of frames, black ones included."""
+        video = row["video"]
+        if video not in self._sources:
+            raise UnusableSourceError(GONE)
+        footage = open_footage(self._sources[video], self._curation.options.short_side, self._embedder)
+        fps, mask, verdicts = (
+            min(row["fps"], MOST_FPS),
+            self._dataset.mask(number),
+            self._dataset.review.verdicts(video),
+        )
+        rows = self._dataset.rows_of(number)
+        frames = self._dataset.frames.slice(rows.start, len(rows))
+        boxes = [as_boxes(each or []) for each in frames["boxes"].to_pylist()]
+        checks = [_Checks(frames["time"].to_numpy(), frames["kept"].to_numpy(), boxes)]
+        times, dense = self._check(footage, fps, mask, verdicts)
+        checks.append(dense)
+
+        passed = np.array([all(check.passes(time) for check in checks) for time in times])
+        if not passed.any():
+            raise UnusableSourceError("no frame passes once those between the samples are checked")
+        span = range(int(passed.argmax()), len(passed) - int(passed[::-1].argmax()))
+        described = {}
+
+        def pictures() -> Iterator[Picture]:
+            frames = itertools.islice(footage.sample(fps, 0), span.start, span.stop)
+            for place, frame in zip(span, frames, strict=False):
+                if frame.time != times[place]:
+                    raise UnusableSourceError("it no longer decodes to the frames that were checked")
+                found = [check.boxes_at(frame.time) for check in checks]
+                boxes = np.unique(np.concatenate([*found, verdicts.boxes_at(frame.time, *footage.size)]), axis=0)
+                described[f"{video}-{place - span.start}"] = {
+                    "class": "surgical" if passed[place] else "non-surgical",
+                    "boxes": boxes.tolist() if passed[place] and len(boxes) else None,
+                }
+                yield black_out(frame.pixels, boxes) * (mask & passed[place])[..., None]
+
+        with atomic(folder / f"{video}.mp4") as partial:
+            _encode(pictures(), footage.size, fps, partial)
+        write_json(folder / f"{video}.json", described)
+        return len(described)
+
+    def _check(self, footage: Footage, fps: float, mask: Mask, verdicts: Verdicts) -> tuple[list[float], _Checks]:
+        """The times of all frames, and the verdicts on every few and on the last."""
+        all_times: list[float] = []
+
+        def thinned() -> Iterator[Any]:
+            for place, frame in enumerate(footage.sample(fps, 0)):
+                all_times.append(frame.time)
+                if place % self._every == 0:
+                    yield frame
+            if all_times and place % self._every:
+                yield frame
+
+        scorers, regions = self._curation.of_kind(FrameFilter), self._curation.of_kind(RegionFilter)
+        examined = examine(thinned(), mask, regions, scorers, self._embedder)
+        chunks = [(chunk.times, chunk.boxes, chunk.scores) for chunk in examined]
+        if not chunks:
+            raise UnusableSourceError("none of its frames can be decoded")
+        times = np.concatenate([times for times, _, _ in chunks])
+        scores = {part.name: np.concatenate([scores[part.name] for _, _, scores in chunks]) for part in scorers}
+        kept = judge_frames(scorers, scores, times, verdicts).kept
+        return all_times, _Checks(times, kept, [each for _, boxes, _ in chunks for each in boxes])
+
+
+def _encode(pictures: Iterable[Picture], size: tuple[int, int], fps: float, path: Path) -> None:
+    """FFmpeg is given pixels only, so no tag or sound can pass."""
+    source = f"-f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {fps} -i -"
+    colour = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2,scale=out_color_matrix=bt709 -colorspace bt709 -pix_fmt yuv420p"
+    codec = "-c:v libx264 -preset veryfast -crf 18 -movflags +faststart -f mp4"
+    command = ["ffmpeg", "-v", "error", *f"{source} {colour} {codec}".split(), f"file:{path}"]
+    with TemporaryFile() as errors:
+        with suppress(BrokenPipeError), subprocess.Popen(command, stdin=subprocess.PIPE, stderr=errors) as ffmpeg:
+            assert ffmpeg.stdin
+            for picture in pictures:
+                ffmpeg.stdin.write(picture.tobytes())
+        if ffmpeg.returncode:
+            errors.seek(0)
+            raise LemonError(f"{path.parent}: ffmpeg failed: {errors.read().decode(errors='replace').strip()}")

@@ -1,0 +1,115 @@
+"""What the page shows and stores. Videos go by their row in the videos table, and frames by their place in a video."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeInt
+
+from lemonkit.dataset import Dataset, Verdict, Verdicts
+from lemonkit.errors import LemonError
+from lemonkit.options import Options
+from lemonkit.plugins.labels import PROCEDURES, procedure_names
+from lemonkit.report.review.audit import Audit
+from lemonkit.report.review.pictures import Pictures
+
+MOST_DOUBTFUL = 1000
+INSTANT = 1e-4  # seconds; less than any frame lasts
+
+
+class Decision(Options):
+    """What the page sends. With no `frames`, the first and last of a span, it is on the whole video."""
+
+    action: Literal["keep", "reject", "box", "label"]
+    frames: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    box: tuple[float, float, float, float] | None = None
+    procedures: str = Field("", max_length=1000)
+    robotic: bool | None = None
+    audit: bool = False
+
+
+class Desk:
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self._review, self._rows = dataset, dataset.review, dataset.videos.to_pylist()
+        self._times = dataset.frames["time"].to_numpy()
+        self._pictures, self._audit = Pictures(dataset), Audit(dataset)
+
+    def overview(self) -> dict[str, Any]:
+        """Every video, and the frames with no verdict that most need one."""
+        dataset, doubt = self._dataset, self._dataset.frames["doubt"].fill_null(0).to_numpy().copy()
+        kept = np.bincount(dataset.video_numbers[dataset.rows("kept")], minlength=len(self._rows))
+        reviewed, videos = set(self._review.videos()), []
+        for number, row in enumerate(self._rows):
+            rows = dataset.rows_of(number)
+            if row["video"] in reviewed:
+                doubt[rows] -= 2 * abs(self._review.verdicts(row["video"]).on_frames(self._times[rows]))
+            facts = {"id": row["video"], "name": self._pictures.name(number), "reason": row["reason"]}
+            videos.append(facts | {"sampled": len(rows), "kept": int(kept[number])})
+        order = np.argsort(-doubt, kind="stable")[:MOST_DOUBTFUL]
+        doubtful = [self._place(row) for row in order[doubt[order] >= 0].tolist()]
+        return {"videos": videos, "doubtful": doubtful, "procedures": PROCEDURES}
+
+    def video(self, video: int) -> dict[str, Any]:
+        rows, verdicts = self._dataset.rows_of(self._checked(video)), self._review.verdicts(self._rows[video]["video"])
+        frames = self._dataset.frames.slice(rows.start, len(rows))
+        scores = [name for name in frames.column_names if name.startswith("score_")]
+        row, label = self._rows[video], verdicts.on_labels()
+        return {
+            **frames.select(["time", "kept", "reason", "boxes"]).to_pydict(),
+            "scores": {name.removeprefix("score_"): np.nan_to_num(frames[name].to_numpy()).tolist() for name in scores},
+            "said": verdicts.on_frames(self._times[rows]).tolist(),
+            "whole": verdicts.on_video(),
+            "drawn": [{"box": verdict.box, "span": verdict.span} for verdict in verdicts if verdict.box],
+            "verdicts": len(verdicts),
+            "procedures": (label.procedures if label else row["procedures"]) or [],
+            "robotic": label.robotic if label else row["robotic"],
+        }
+
+    def picture(self, video: int, frame: int) -> bytes:
+        rows = self._dataset.rows_of(self._checked(video))
+        if rows and frame >= len(rows):
+            raise LemonError("no such frame")
+        return self._pictures.frame(video, rows[frame]) if rows else self._pictures.storyboard(video)
+
+    def decide(self, video: int, decision: Decision) -> dict[str, Any]:
+        times = self._times[self._dataset.rows_of(self._checked(video))]
+        values: dict[str, Any] = {"action": decision.action, "box": decision.box}
+        if decision.frames:
+            values["span"] = _span(times, min(decision.frames), max(decision.frames), widely=decision.action != "keep")
+        if decision.action == "label":
+            values |= {"procedures": procedure_names(decision.procedures), "robotic": decision.robotic}
+        if decision.audit:
+            values["audit"] = self._audit.key
+        verdict = Verdict.parse(values)
+        with self._review.changing(self._rows[video]["video"]) as verdicts:
+            verdicts.append(verdict)
+        return self.video(video)
+
+    def undo(self, video: int) -> dict[str, Any]:
+        verdicts: Verdicts
+        with self._review.changing(self._rows[self._checked(video)]["video"]) as verdicts:
+            del verdicts[-1:]
+        return self.video(video)
+
+    def audit(self) -> dict[str, Any]:
+        tally, row = self._audit.state()
+        return {**vars(tally), "next": None if row is None else self._place(row)}
+
+    def _checked(self, video: int) -> int:
+        if video >= len(self._rows):
+            raise LemonError("no such video")
+        return video
+
+    def _place(self, row: int) -> tuple[int, int]:
+        video = int(self._dataset.video_numbers[row])
+        return video, row - self._dataset.rows_of(video).start
+
+
+def _span(times: NDArray[np.float64], first: int, last: int, widely: bool) -> tuple[float, float]:
+    """A verdict must hold when other frames are sampled. A rejection reaches the next frames; a pass, half-way."""
+    if last >= len(times):
+        raise LemonError("no such frame")
+    before, after = times[first - 1] if first else -1.0, times[last + 1] if last + 1 < len(times) else times[-1] + 2
+    reach = 1.0 if widely else 0.5
+    start, end = times[first] - reach * (times[first] - before), times[last] + reach * (after - times[last])
+    return float(min(start + INSTANT, times[first])), float(max(end - INSTANT, times[last]))

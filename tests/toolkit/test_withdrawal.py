@@ -1,0 +1,52 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import lemonkit
+from commands import TINY_TRAINING, error_of, files_of, lemon
+from lemonkit.files import content_key
+
+
+@pytest.mark.usefixtures("no_decoding")
+def test_a_case_goes_for_good_and_its_runs_are_listed(dataset, videos, copy, tmp_path):
+    archive, gone = shutil.copytree(videos, tmp_path / "archive"), content_key(videos / "SMITH_b.mp4")
+    lemonkit.curate(archive, copy, case_pattern=r"SMITH_(a|b)")
+    recipe = lemonkit.load_recipe(settings=TINY_TRAINING)
+    lemonkit.pretrain(copy, tmp_path / "before", recipe)
+    lemonkit.export(copy, images=tmp_path / "images")
+    row = dataset.frames["video"].to_pylist().index(gone)
+    traces = dataset.embeddings()[row].tobytes(), dataset.images([row]).jpeg(0)
+
+    def holders():
+        files = files_of(copy) | files_of(tmp_path / "images")
+        return [path for path, content in files.items() if any(trace in content for trace in traces)]
+
+    assert len(holders()) == 3
+    assert "no case, video id or file 'c'" in error_of("withdraw", copy, "c")
+    result = json.loads(lemon("withdraw", copy, "B", "--json").stdout)
+    assert (result["videos"], result["runs"]) == ([gone], [str(tmp_path / "before")])
+    lemonkit.export(copy, images=tmp_path / "images")
+    assert holders() == []
+
+    after = lemonkit.open_dataset(copy)
+    assert len(after.embeddings()) == len(after.frames) == 16
+    assert np.array_equal(after.images(after.rows("selected"))[0].shape[2:], [3])
+    lemonkit.pretrain(copy, tmp_path / "after", recipe)
+    assert lemonkit.withdraw(copy, gone[:8]).runs == [tmp_path / "before"]
+
+    # Neither a renamed copy nor a new recording of that patient gets back in.
+    shutil.copy(videos / "SMITH_b.mp4", archive / "renamed.mp4")
+    (archive / "SMITH_b2.mp4").write_bytes((videos / "SMITH_b.mp4").read_bytes() + bytes(8))
+    again = lemonkit.curate(archive, copy)
+    assert again.frames == after.frames
+    assert again.sources["error"].to_pylist().count("withdrawn") == 4
+
+
+def test_a_handed_over_copy_can_lose_every_case(dataset, copy, tmp_path):
+    (copy / "sources.parquet").unlink()
+    for video in dataset.videos["video"].to_pylist():
+        lemon("withdraw", copy, video)
+    assert not list(copy.glob("videos/*"))
+    assert "no frames left" in error_of("pretrain", copy, "-o", tmp_path / "run")
