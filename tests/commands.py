@@ -7,20 +7,40 @@ import sys
 import time
 
 from click.testing import CliRunner
+from safetensors.torch import load_file
 
+import lemonkit
 from lemonkit.cli import main
 
 LEMON = [sys.executable, "-m", "lemonkit"]
 TINY_BACKBONE = {"backbone.timm.pretrained": False, "backbone.timm.size": 32}
+TINY_VIEWS = {"global_size": 48, "local_size": 32, "local_views": 2}
+TINY_HEAD = {"prototypes": 64, "hidden": 32, "bottleneck": 16}
 TINY_TRAINING = TINY_BACKBONE | {
     "device": "cpu",
     "pretrain.backbone": "timm:test_vit",
     "pretrain.steps": 6,
     "pretrain.batch_size": 4,
     "pretrain.learning_rate": 1e-3,
-    "augmentation.multicrop": {"global_size": 48, "local_size": 32, "local_views": 2},
-    "objective.dino": {"prototypes": 64, "hidden": 32, "bottleneck": 16},
+    "pretrain.precision": "fp32",
+    "augmentation.multicrop": TINY_VIEWS,
+    "augmentation.lemonfm": TINY_VIEWS,
+    "objective.dino": TINY_HEAD,
+    "objective.dinov2": TINY_HEAD,
 }
+
+
+def tiny(settings=(), **changes):
+    """The tiny training, with dotted `settings` and with `changes` to its pretrain table."""
+    return TINY_TRAINING | dict(settings) | {f"pretrain.{key}": value for key, value in changes.items()}
+
+
+def pretrain(dataset, output, settings=(), **changes):
+    return lemonkit.pretrain(dataset, output, lemonkit.load_recipe(settings=tiny(settings, **changes)))
+
+
+def weights(run):
+    return load_file(run / "last/model.safetensors")
 
 
 def as_options(settings):

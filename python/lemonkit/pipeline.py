@@ -8,13 +8,23 @@ from pathlib import Path
 from lemonkit.curation import Inspection, curate_videos, inspect_archive
 from lemonkit.dataset import Dataset, open_dataset
 from lemonkit.errors import LemonError
-from lemonkit.evaluation import BenchmarkResult, Extractor, LabelFree, load_benchmark, measure_without_labels, probe
+from lemonkit.evaluation import (
+    BenchmarkResult,
+    Extractor,
+    LabelFree,
+    load_benchmark,
+    measure_without_labels,
+    probe,
+    rank_probe,
+    refuse_overlap,
+    validation_probe,
+)
 from lemonkit.files import AnyPath, locked, write_json
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Benchmark
 from lemonkit.recipes import Recipe, load_recipe
 from lemonkit.report import write_report
-from lemonkit.training import Run, train, world_size
+from lemonkit.training import Choice, Probes, Run, Validation, check_pretraining, chosen_on, train, world_size
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,7 @@ class Outcome:
     report: Path
     label_free: LabelFree | None
     benchmark: BenchmarkResult | None
+    choice: Choice
 
 
 def inspect(
@@ -60,11 +71,22 @@ def curate(
     return curate_videos(_paths(inputs), Path(output), recipe.curation(), recipe.device, table, case_pattern)
 
 
-def pretrain(dataset: Dataset | AnyPath, output: AnyPath, recipe: Recipe | None = None) -> Run:
-    """Train on a data set's selected frames, and write `output/backbone`."""
+def pretrain(
+    dataset: Dataset | AnyPath,
+    output: AnyPath,
+    recipe: Recipe | None = None,
+    *,
+    validation: str | None = None,
+    validation_data: AnyPath | None = None,
+) -> Run:
+    """Train on a data set's selected frames, and write `output/backbone`.
+
+    `validation` names a benchmark, and `validation_data` its folder. It chooses the checkpoint.
+    """
     recipe = recipe or load_recipe()
     dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
-    return train(dataset, Path(output), recipe.pretraining(), recipe.device)
+    check_pretraining(recipe.pretraining(), recipe.device)
+    return _train(dataset, Path(output), recipe, _validation(recipe, validation, validation_data))
 
 
 def evaluate(
@@ -75,6 +97,7 @@ def evaluate(
     name, cache = os.fspath(backbone), Path(output, "evaluation") if output else None
     extractor = Extractor(name, Backbone.named(name, recipe.backbone), recipe.device, recipe.seed, cache)
     labelled = load_benchmark(recipe.part(Benchmark, benchmark), Path(data))
+    refuse_overlap(chosen_on(Path(name)), labelled, "test on other images, or score the run's last/ folder")
     return probe([extractor], benchmark, labelled, recipe.evaluation(), cache)
 
 
@@ -85,6 +108,8 @@ def run(
     *,
     benchmark: str | None = None,
     data: AnyPath | None = None,
+    validation: str | None = None,
+    validation_data: AnyPath | None = None,
     note: str | None = None,
     table: AnyPath | None = None,
     case_pattern: str | None = None,
@@ -95,10 +120,14 @@ def run(
         raise LemonError("a benchmark needs both its name (--benchmark) and its folder (--data)")
     Run.check_folder(folder)
     labelled = load_benchmark(recipe.part(Benchmark, benchmark), Path(data)) if benchmark and data else None
+    chooser = _validation(recipe, validation, validation_data)
+    if chooser and labelled:
+        refuse_overlap(chooser.images, labelled, "give --validation-data and --data different patients")
+    check_pretraining(recipe.pretraining(), recipe.device)
 
     dataset = curate(inputs, folder / "dataset", recipe, table=table, case_pattern=case_pattern)
     with locked(folder):
-        training = pretrain(dataset, folder, recipe)
+        training = _train(dataset, folder, recipe, chooser)
         cache = folder / "evaluation"
         backbones = {"starting": recipe.pretraining().backbone, "trained": Backbone.named(str(training.backbone))}
         extractors = [Extractor(label, part, recipe.device, recipe.seed, cache) for label, part in backbones.items()]
@@ -108,7 +137,20 @@ def run(
         results = {"label_free": label_free, "benchmark": scores}
         write_json(folder / "results.json", {name: result and result.model_dump() for name, result in results.items()})
         write_report(folder / "report.html", dataset, training, label_free, scores, note)
-    return Outcome(dataset, training.backbone, folder / "report.html", label_free, scores)
+    return Outcome(dataset, training.backbone, folder / "report.html", label_free, scores, training.choice)
+
+
+def _validation(recipe: Recipe, name: str | None, folder: AnyPath | None) -> Validation | None:
+    if name is None and folder is None:
+        return None
+    if name is None or folder is None:
+        raise LemonError("validation needs both a benchmark's name (--validation) and its folder (--validation-data)")
+    return validation_probe(name, load_benchmark(recipe.part(Benchmark, name), Path(folder)), recipe.evaluation())
+
+
+def _train(dataset: Dataset, output: Path, recipe: Recipe, validation: Validation | None) -> Run:
+    probes = Probes(rank_probe(dataset, recipe.evaluate.frame_pairs), validation)
+    return train(dataset, output, recipe.pretraining(), probes, recipe.device)
 
 
 def _paths(inputs: AnyPath | Sequence[AnyPath]) -> list[Path]:

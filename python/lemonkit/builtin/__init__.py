@@ -29,20 +29,35 @@ def lemonkit_filters() -> list[Component]:
 
 @hookimpl
 def lemonkit_augmentations() -> list[Component]:
-    return [_part("multicrop", "DINO's global and local crops, with colour jitter and blur", "multicrop:MultiCrop")]
+    return [
+        _part("multicrop", "DINO's global and local crops", "augmentations.multicrop:MultiCrop", "2"),
+        _part(
+            "lemonfm", "Also crops of similar frames, from other cases", "augmentations.lemonfm:AugmentedDistillation"
+        ),
+    ]
 
 
 @hookimpl
 def lemonkit_backbones() -> list[Component]:
     return [
-        _part("dinov2-small", "DINOv2 ViT-S/14 with registers", "backbones:DinoV2Small"),
-        _part("timm", "Any of timm's models, as timm:MODEL, or a run's backbone folder", "backbones:Timm"),
+        _part("dinov2-small", "DINOv2 ViT-S/14 with registers", "backbones.by_name:DinoV2Small"),
+        _part("timm", "timm:MODEL, with its weights; or a run's backbone folder", "backbones.by_name:Timm"),
+        _part("random", "random:MODEL, one of timm's architectures with random weights", "backbones.by_name:Untrained"),
+        _part("file", "A checkpoint file, such as DINO's or DINOv2's", "backbones.from_file:FromFile"),
+        _part("lemonfm", "lemonfm:FILE, LemonFM's checkpoint", "backbones.from_file:FromFile"),
+        _part("pl-stitch", "pl-stitch:FILE, PL-Stitch's checkpoint", "backbones.from_file:FromFile"),
+        _part("surgenet", "surgenet:FILE, any of SurgeNet's checkpoints", "backbones.from_file:SurgeNet"),
+        _part("endovit", "endovit:FILE, EndoViT's checkpoint", "backbones.from_file:EndoViT"),
+        _part("gastronet", "gastronet:FILE, any of GastroNet's checkpoints", "backbones.from_file:GastroNet"),
     ]
 
 
 @hookimpl
 def lemonkit_objectives() -> list[Component]:
-    return [_part("dino", "Distillation from a moving-average teacher", "objectives.dino:Dino")]
+    return [
+        _part("dino", "Distillation from a moving-average teacher", "objectives.dino:Dino", "2"),
+        _part("dinov2", "DINO with iBOT's hidden patches and KoLeo, for ViTs", "objectives.dinov2:DinoV2"),
+    ]
 
 
 @hookimpl

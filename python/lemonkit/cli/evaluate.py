@@ -15,7 +15,7 @@ from lemonkit.cli import options, printing
 def command(as_json: bool, **arguments: Any) -> None:
     """Score a frozen backbone with k-NN and linear probes.
 
-    BACKBONE is a plugin's name, timm:MODEL, or a run's backbone folder.
+    BACKBONE is a plugin's name, timm:MODEL, a run's backbone folder or a checkpoint file.
     """
     result = lemonkit.evaluate(**arguments)
     if as_json:

@@ -13,15 +13,16 @@ import lemonkit
 Command = Callable[..., Any]
 # Options that are short for a recipe's key.
 SHORTHANDS: dict[str, tuple[str, dict[str, Any]]] = {
-    "backbone": ("pretrain.backbone", {"help": "A plugin's name, timm:MODEL or a backbone folder to start from."}),
+    "backbone": ("pretrain.backbone", {"help": "A plugin's name, timm:MODEL, a backbone folder or a checkpoint file."}),
     "augmentation": ("pretrain.augmentation", {"metavar": "NAME", "help": "The plugin that makes the views."}),
     "steps": ("pretrain.steps", {"type": int, "help": "Training steps. By default they follow the data."}),
     "batch-size": ("pretrain.batch_size", {"type": int, "help": "Frames a step, over all ranks."}),
+    "devices": ("pretrain.devices", {"type": int, "help": "Ranks to launch on this machine, one a GPU."}),
     "head": ("evaluate.heads", {"multiple": True, "metavar": "NAME", "help": "A probe to use. May be repeated."}),
     "seed": ("seed", {"type": int, "help": "Decides every random choice."}),
     "device": ("device", {"help": "auto (the default), cpu, cuda or cuda:N."}),
 }
-PRETRAINING = ("backbone", "augmentation", "steps", "batch-size")
+PRETRAINING = ("backbone", "augmentation", "steps", "batch-size", "devices")
 
 inputs = click.argument("inputs", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
@@ -39,6 +40,12 @@ def benchmark(required: bool) -> Callable[[Command], Command]:
     name = click.option("--benchmark", required=required, metavar="NAME", help="`lemon plugins` lists them.")
     data = click.option("--data", required=required, metavar="DIR", help="The benchmark's images and labels.")
     return lambda command: name(data(command))
+
+
+def validation(command: Command) -> Command:
+    name = click.option("--validation", metavar="NAME", help="A benchmark that chooses the best checkpoint.")
+    data = click.option("--validation-data", metavar="DIR", help="Its images and labels; never the test data.")
+    return name(data(command))
 
 
 def recipe(*shorthands: str, filters: bool = False) -> Callable[[Command], Command]:

@@ -1,4 +1,5 @@
 import os
+from statistics import fmean
 from typing import Any
 
 import click
@@ -10,20 +11,24 @@ from lemonkit.cli import options, printing
 @click.command()
 @options.dataset
 @options.output("The run's folder; the result is its backbone/.", required=True)
-@options.recipe(*options.PRETRAINING)
+@options.validation
+@options.recipe(*options.PRETRAINING, "head")
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Train a backbone on a curated data set.
 
-    \b
-    On several devices:
-      torchrun --nproc-per-node 4 -m lemonkit pretrain DATASET -o RUN
+    --devices uses several GPUs of this machine. For several machines, launch it with torchrun.
     """
     run = lemonkit.pretrain(**arguments)
     if os.environ.get("RANK", "0") != "0":
         return
-    last = run.metrics()[-1]
+    metrics = run.metrics()
+    last = metrics[-1]
     if as_json:
-        printing.print_json({"backbone": run.backbone, **last})
+        printing.print_json({"backbone": run.backbone, "last": run.last, **printing.choice(run.choice), **last})
     else:
+        click.echo(run.choice.reason)
+        if "cross_video" in last:
+            share = fmean(entry["cross_video"] for entry in metrics)
+            click.echo(f"{share:.1%} of the companion frames came from another video.")
         click.echo(f"Backbone: {click.format_filename(run.backbone)} ({last['step']} steps, loss {last['loss']:.3f})")

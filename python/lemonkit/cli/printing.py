@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from lemonkit.dataset import Dataset
     from lemonkit.evaluation import BenchmarkResult
     from lemonkit.pipeline import Outcome
+    from lemonkit.training import Choice
 
 MOST_FILES_LISTED = 40
 
@@ -84,12 +85,16 @@ def print_benchmark(result: "BenchmarkResult") -> None:
     click.echo(result.caveat)
 
 
+def choice(made: "Choice") -> dict[str, Any]:
+    return {"chosen_step": made.chosen.step, "candidates": made.model_dump()["candidates"]}
+
+
 def print_outcome(outcome: "Outcome", as_json: bool) -> None:
     measures, benchmark = outcome.label_free, outcome.benchmark
     if as_json:
         results = {"label_free": measures and measures.model_dump(), "benchmark": benchmark and benchmark.model_dump()}
         paths = {"backbone": outcome.backbone, "report": outcome.report}
-        print_json({"dataset": dataset_summary(outcome.dataset), **paths, **results})
+        print_json({"dataset": dataset_summary(outcome.dataset), **paths, **choice(outcome.choice), **results})
         return
     print_dataset(outcome.dataset)
     if measures:
@@ -97,5 +102,6 @@ def print_outcome(outcome: "Outcome", as_json: bool) -> None:
         click.echo(measures.limits)
     if benchmark:
         print_benchmark(benchmark)
-    click.echo(f"\nBackbone: {click.format_filename(outcome.backbone)}")
+    click.echo(f"\n{outcome.choice.reason}")
+    click.echo(f"Backbone: {click.format_filename(outcome.backbone)}")
     click.echo(f"Report:   {click.format_filename(outcome.report)}")

@@ -11,6 +11,7 @@ from lemonkit.cli import options, printing
 @options.inputs
 @options.output("Where dataset/, backbone/ and report.html go.", required=True)
 @options.benchmark(required=False)
+@options.validation
 @options.table
 @options.case_pattern
 @options.recipe(*options.PRETRAINING, "head", filters=True)

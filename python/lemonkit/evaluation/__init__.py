@@ -4,6 +4,7 @@ from lemonkit.evaluation.config import EvaluateOptions, Evaluation
 from lemonkit.evaluation.features import Extractor
 from lemonkit.evaluation.label_free import LabelFree, measure_without_labels
 from lemonkit.evaluation.probes import BenchmarkResult, Estimate, Score, load_benchmark, probe
+from lemonkit.evaluation.validation import rank_probe, refuse_overlap, validation_probe
 
 __all__ = [
     "BenchmarkResult",
@@ -16,4 +17,7 @@ __all__ = [
     "load_benchmark",
     "measure_without_labels",
     "probe",
+    "rank_probe",
+    "refuse_overlap",
+    "validation_probe",
 ]

@@ -1,6 +1,7 @@
 """A backbone's features of many images, stored in chunks so that an interrupted pass resumes."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
@@ -41,18 +42,26 @@ class Extractor:
         if missing := [chunk for chunk in chunks if chunk not in done]:
             with progress_bar(f"Features: {self.label}"[:40], sum(map(len, missing))) as bar:
                 for chunk in missing:
-                    done[chunk] = self._compute(chunk, picture, bar.advance)
+                    done[chunk] = embed_in_batches(self._encoder, chunk, picture, self.label, bar.advance)
                     if chunk in files:
                         with atomic(files[chunk]) as partial, partial.open("wb") as file:
                             np.save(file, done[chunk])
         return np.concatenate([done[chunk] for chunk in chunks])
 
-    def _compute(self, rows: range, picture: Callable[[int], Picture], advance: Callable[[int], None]) -> Features:
-        size = 8 if self._device == "cpu" else 128
-        batches = []
+
+def embed_in_batches(
+    encoder: Encoder,
+    rows: range,
+    picture: Callable[[int], Picture],
+    label: str,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Features:
+    size = 8 if encoder.mean.device.type == "cpu" else 128
+    batches = []
+    with ThreadPoolExecutor() as pool:
         for start in range(0, len(rows), size):
-            batches.append(self._encoder.embed([picture(row) for row in rows[start : start + size]]))
+            batches.append(encoder.embed(list(pool.map(picture, rows[start : start + size]))))
             advance(len(batches[-1]))
-        if not all(np.isfinite(batch).all() for batch in batches):
-            raise LemonError(f"the backbone {self.label} gives features that are not finite")
-        return np.concatenate(batches)
+    if not all(np.isfinite(batch).all() for batch in batches):
+        raise LemonError(f"the backbone {label} gives features that are not finite")
+    return np.concatenate(batches)

@@ -79,8 +79,7 @@ def probe(
     key = key_of(
         [(extractor.label, extractor.identity) for extractor in extractors],
         [head.record() for head in evaluation.heads],
-        [(task.name, np.packbits(task.truth).tobytes().hex()) for task in data.tasks],
-        [[rows.tolist() for rows in fold] for fold in data.folds],
+        labels_key(data),
         [name, data.protocol, images, data.groups.tolist(), evaluation.options.resamples, evaluation.seed],
     )
     if cache and (cache / f"{key}.json").exists():
@@ -100,22 +99,29 @@ def probe(
     return result
 
 
-def _score(
-    task: Task, head: Head, features: dict[str, Features], data: LabelledImages, evaluation: Evaluation
-) -> list[Score]:
+def labels_key(data: LabelledImages) -> str:
+    truths = [(task.name, np.packbits(task.truth).tobytes().hex()) for task in data.tasks]
+    return key_of(truths, [[rows.tolist() for rows in fold] for fold in data.folds])
+
+
+def predict(task: Task, head: Head, features: Features, data: LabelledImages) -> tuple[Rows, Numbers]:
+    """The rows that the folds test, and the head's scores for them."""
     labelled = np.logical_or(task.truth.any(axis=1), task.multilabel)
     folds = [(train[labelled[train]], test[labelled[test]]) for train, test in data.folds]
     folds = [(train, test) for train, test in folds if len(train) and len(test)]
     if not folds:
         raise LemonError(f"the task {task.name!r} has no fold with labels on both sides")
-    tested = np.concatenate([test for _, test in folds])
+    scores = [head.fit(features[train], task.truth[train], task.multilabel)(features[test]) for train, test in folds]
+    return np.concatenate([test for _, test in folds]), np.concatenate(scores)
+
+
+def _score(
+    task: Task, head: Head, features: dict[str, Features], data: LabelledImages, evaluation: Evaluation
+) -> list[Score]:
+    predictions = {}
+    for label, own in features.items():
+        tested, predictions[label] = predict(task, head, own, data)
     truth, groups = task.truth[tested], data.groups[tested]
-    predictions = {
-        label: np.concatenate(
-            [head.fit(x[train], task.truth[train], task.multilabel)(x[test]) for train, test in folds]
-        )
-        for label, x in features.items()
-    }
     prevalence = np.broadcast_to(truth.mean(axis=0), truth.shape)
 
     scores = []

@@ -1,7 +1,7 @@
 """Backbones: networks that turn a picture into a feature vector."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,15 +18,20 @@ from lemonkit.plugins.part import Part
 def has_fast_bf16(device: torch.device) -> bool:
     """Elsewhere it is emulated, and slower than single precision."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 class Encoder(nn.Module, ABC):
-    """A backbone's network. Its input size and normalisation travel with it."""
+    """A backbone's network. Its input size and normalisation travel with it.
+
+    `patch_size` is set by those that offer `tokens`. `pretrained` is false for random weights.
+    """
 
     mean: Tensor
     std: Tensor
+    patch_size: int | None = None
+    pretrained = True
 
     def __init__(self, size: int, dimensions: int, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
@@ -46,9 +51,24 @@ class Encoder(nn.Module, ABC):
         """Every parameter, grouped from input to output, for freezing and layer-wise learning rates."""
         return [list(self.parameters())]
 
+    def blocks(self) -> list[nn.Module]:
+        """The repeated parts, for sharding, compiling and activation checkpointing."""
+        return []
+
+    def drop_paths(self, rate: float) -> None:
+        """In training, let each picture skip residual branches by chance."""
+        raise LemonError("it has no residual branches to drop; set pretrain.drop_path=0")
+
+    def tokens(self, normalised: Tensor, hide: Callable[[Tensor], Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        """Features, and B x patches x `dimensions` tokens. `hide` may replace the embedded patches first."""
+        raise LemonError("it has no patch tokens")
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.std
+
     def forward(self, pixels: Tensor) -> Tensor:
         """Features of B x 3 x H x W bytes."""
-        return self.features((pixels - self.mean) / self.std)
+        return self.features(self.normalise(pixels))
 
     @torch.inference_mode()
     def embed(self, pictures: Sequence[Picture]) -> NDArray[np.float32]:
@@ -66,15 +86,26 @@ class Backbone(Part):
     @abstractmethod
     def load(self) -> Encoder: ...
 
+    def outline(self) -> Encoder:
+        """The same network, to check that it suits a method. Override it if the weights are slow to get."""
+        return self.load()
+
     @classmethod
     def named(cls, name: str, options: Mapping[str, Mapping[str, Any]] | None = None) -> Self:
-        """From a plugin's name, `timm:MODEL` or a run's backbone folder. `options` are by plugin name."""
+        """From a plugin's name, `PLUGIN:MODEL`, a run's backbone folder or a checkpoint file.
+
+        `options` are by plugin name.
+        """
         options = options or {}
         plugin, colon, model = name.partition(":")
         if (Path(name) / "config.json").is_file():
             return cls.create("timm", {**options.get("timm", {}), "model": f"local-dir:{name}"})
+        if Path(name).is_file():
+            return cls.create("file", {**options.get("file", {}), "model": name})
         if colon:
             return cls.create(plugin, {**options.get(plugin, {}), "model": model})
         if "/" in name or Path(name).suffix:
-            raise LemonError(f"{name}: not a backbone folder (with a config.json); name timm's models as timm:MODEL")
+            raise LemonError(
+                f"{name}: neither a checkpoint file nor a backbone folder; name timm's models as timm:MODEL"
+            )
         return cls.create(name, options.get(name))

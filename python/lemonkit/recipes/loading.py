@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
@@ -11,30 +12,31 @@ from lemonkit.errors import LemonError, suggestion
 from lemonkit.recipes.recipe import Recipe
 from lemonkit.training import choose_device
 
-BASE = "adapt"
+DEFAULT, ROOT = "adapt", "base"
 LARGEST_FILE = 1 << 20
 Table = dict[str, Any]
 
 
 def load_recipe(
-    recipe: str | os.PathLike[str] = BASE,
+    recipe: str | os.PathLike[str] = DEFAULT,
     settings: Mapping[str, Any] | None = None,
     *,
     filters: Sequence[str] = (),
     device: str | None = None,
 ) -> Recipe:
-    """A built-in recipe by name, or a TOML file of what differs from `adapt`.
+    """A built-in recipe by name, or a TOML file of what differs from the one that it `extends`, by default `adapt`.
 
     `settings` maps dotted keys, such as "pretrain.steps", to values. `filters` are added to the recipe's.
     """
-    layers = [_read(BASE), _read(os.fspath(recipe))]
+    layers = _lineage(os.fspath(recipe))
     changes: Table = {}
     for key, value in (settings or {}).items():
         for name in reversed(key.split(".")):
             value = {name: value}
         changes = _merge(changes, value)
     layers.append(changes)
-    device = choose_device(device or str(changes.get("device", layers[1].get("device", "auto"))))
+    devices = ["auto", *(layer["device"] for layer in layers if "device" in layer)]
+    device = choose_device(device or str(devices[-1]))
 
     merged: Table = {}
     for layer in layers:
@@ -49,9 +51,24 @@ def load_recipe(
     return result
 
 
-def _read(name: str) -> Table:
+def _lineage(name: str) -> list[Table]:
+    """The recipes that one builds on, from the root to itself."""
+    table = _read(name)
+    if name == ROOT:
+        return [table]
+    parent = table.pop("extends", DEFAULT)
+    if not isinstance(parent, str) or parent not in _built_in():
+        raise LemonError(f"{name}: `extends` must name a built-in recipe; {suggestion(str(parent), _built_in())}")
+    return [*_lineage(parent), table]
+
+
+def _built_in() -> dict[str, Traversable]:
     files = resources.files(__package__).iterdir()
-    built_in = {file.name.removesuffix(".toml"): file for file in files if file.name.endswith(".toml")}
+    return {file.name.removesuffix(".toml"): file for file in files if file.name.endswith(".toml")}
+
+
+def _read(name: str) -> Table:
+    built_in = _built_in()
     if name in built_in:
         return tomllib.loads(built_in[name].read_text())
     path = Path(name)

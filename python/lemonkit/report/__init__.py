@@ -41,6 +41,7 @@ def write_report(
         balance=curation.balance(dataset),
         curves=curves.curves(run.metrics()),
         training=run.recipe,
+        choice=run.choice,
         label_free=label_free,
         benchmark=benchmark,
         settings=json.dumps({"curate": dataset.recipe, "pretrain": run.recipe}, indent=2),

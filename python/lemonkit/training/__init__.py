@@ -1,16 +1,23 @@
 """The one trainer. It knows no method by name."""
 
+from lemonkit.training.checks import check_pretraining
+from lemonkit.training.choice import Choice, Probes, Validation, chosen_on
 from lemonkit.training.config import Pretraining, PretrainOptions
+from lemonkit.training.job import train
 from lemonkit.training.provenance import forget_pictures, trainings_on
 from lemonkit.training.ranks import choose_device, world_size
 from lemonkit.training.run import Run
-from lemonkit.training.trainer import train
 
 __all__ = [
+    "Choice",
     "PretrainOptions",
     "Pretraining",
+    "Probes",
     "Run",
+    "Validation",
+    "check_pretraining",
     "choose_device",
+    "chosen_on",
     "forget_pictures",
     "train",
     "trainings_on",

@@ -1,46 +1,58 @@
 """A run's folder.
 
 Each different training has a folder of its own under `training/`, so that changing an option
-destroys nothing. `backbone/` and `run.json` are those of the one that was last asked for.
+destroys nothing. `backbone/`, `last/` and `run.json` are those of the one that was last asked for.
 """
 
 import json
 import shutil
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from lemonkit.errors import LemonError
-from lemonkit.files import atomic, key_of, read_manifest, write_json
+from lemonkit.files import atomic, discard, key_of, read_json, read_manifest, write_json
 from lemonkit.plugins.backbones import Encoder
+from lemonkit.training.choice import CHOSEN_ON, Choice
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "run.json"
+EXPORTS = ("backbone", "last")
 
 
 class Run:
-    """One training. `backbone` is the folder that timm loads as "local-dir:..."."""
+    """One training. `backbone` is the folder of the chosen checkpoint, and `last` that of the final one."""
 
     def __init__(self, path: Path, dataset: str, recipe: dict[str, Any], videos: list[str]) -> None:
         self.path, self.recipe = path, recipe
-        self.backbone = path / "backbone"
+        self.backbone, self.last = path / "backbone", path / "last"
         self._identity = {"training": key_of(dataset, recipe), "dataset": dataset, "recipe": recipe, "videos": videos}
         self._folder = path / "training" / key_of(dataset, recipe)
-        self.checkpoint = self._folder / "checkpoint.safetensors"
-        self._log = self._folder / "metrics.jsonl"
+        self.checkpoints, self.pools = self._folder / "checkpoints", self._folder / "pools.npy"
+        self.tensorboard, self.sheet = self._folder / "tensorboard", self._folder / "views.jpg"
+        self._log, self._candidates = self._folder / "metrics.jsonl", self._folder / "candidates"
         self.check_folder(path)
 
     @staticmethod
     def check_folder(path: Path) -> None:
         """Refuse a folder in which a run would overwrite what it did not write."""
+        own: Sequence[str] = ()
         if (path / MANIFEST).exists():
-            read_manifest(path / MANIFEST, FORMAT)
-        elif (path / "backbone").exists():
-            raise LemonError(f"{path}: holds a backbone folder that is not from a run; choose a new folder")
+            # Format 1 wrote no last/.
+            own = ("backbone",) if read_manifest(path / MANIFEST, FORMAT)["format"] == 1 else EXPORTS
+        for name in set(EXPORTS) - set(own):
+            if (path / name).exists():
+                raise LemonError(f"{path}: holds a {name} folder that is not from a run; choose a new folder")
 
     @property
     def finished(self) -> bool:
         return (self._folder / "backbone").exists()
+
+    @property
+    def choice(self) -> Choice:
+        """The checkpoints that were probed, and which of them is the backbone."""
+        return Choice.model_validate(read_json(self._folder / "choice.json"))
 
     def metrics(self) -> list[dict[str, float]]:
         """One entry a step. A line that a kill cut short is left out."""
@@ -58,20 +70,38 @@ class Run:
         with self._log.open("a") as log:
             log.write(json.dumps(entry) + "\n")
 
-    def finish(self, encoder: Encoder) -> None:
-        with atomic(self._folder / "backbone") as partial:
-            partial.mkdir()
-            encoder.export(partial)
+    def offer(self, step: int, encoder: Encoder) -> None:
+        """Keep a candidate's weights."""
+        _export(encoder, self._candidates / str(step))
+
+    def drop_candidates(self, but: int) -> None:
+        for folder in set(self._candidates.glob("*")) - {self._candidates / str(but)}:
+            discard(folder)
+
+    def finish(self, last: Encoder, choice: Choice, validation_images: Sequence[str]) -> None:
+        _export(last, self._folder / "last")
+        write_json(self._folder / "choice.json", choice.model_dump())
+        chosen = self._candidates / str(choice.chosen.step)
+        if validation_images:
+            write_json(chosen / CHOSEN_ON, list(validation_images))
+        chosen.rename(self._folder / "backbone")
 
     def publish(self) -> None:
-        """Make this training's backbone the run's."""
+        """Make this training's backbones the run's."""
         manifest = self.path / MANIFEST
         current = manifest.exists() and read_manifest(manifest, FORMAT).get("training") == self._identity["training"]
-        if not (current and self.backbone.exists()):
+        if not (current and self.backbone.exists() and self.last.exists()):
             write_json(manifest, {"format": FORMAT, "training": None})
-            with atomic(self.backbone) as partial:
-                shutil.copytree(self._folder / "backbone", partial)
+            for name in EXPORTS:
+                with atomic(self.path / name) as partial:
+                    shutil.copytree(self._folder / name, partial)
             self._describe(self.path)
 
     def _describe(self, folder: Path) -> None:
         write_json(folder / MANIFEST, {"format": FORMAT, "lemonkit": metadata.version("lemonkit"), **self._identity})
+
+
+def _export(encoder: Encoder, folder: Path) -> None:
+    with atomic(folder) as partial:
+        partial.mkdir()
+        encoder.export(partial)

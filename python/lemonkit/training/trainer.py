@@ -1,111 +1,138 @@
 """The training loop."""
 
+import copy
+import math
 import time
-from contextlib import nullcontext
-from pathlib import Path
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import torch
-import torch.distributed as dist
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from pydantic import BaseModel
 
-from lemonkit.dataset import Dataset, note_run
 from lemonkit.errors import LemonError
-from lemonkit.files import locked
-from lemonkit.progress import notice, progress_bar
-from lemonkit.training.batches import Batches, derived_seed
-from lemonkit.training.checkpoint import load_checkpoint, save_checkpoint
+from lemonkit.plugins.backbones import Encoder
+from lemonkit.progress import notice
+from lemonkit.training.batches import Batches
+from lemonkit.training.checkpoint import Checkpoints
+from lemonkit.training.choice import Candidate, Choice, Probes
 from lemonkit.training.config import Pretraining
-from lemonkit.training.optimiser import build_optimiser, set_rates
-from lemonkit.training.ranks import Rank, join_ranks, world_size
+from lemonkit.training.journal import Journal
+from lemonkit.training.launch import on_sigterm
+from lemonkit.training.parallel import copy_whole
+from lemonkit.training.ranks import Rank
 from lemonkit.training.run import Run
+from lemonkit.training.sheet import write_sheet
+from lemonkit.training.step import Stepper
 
 
-def train(dataset: Dataset, output: Path, pretraining: Pretraining, device: str) -> Run:
-    """Train on the selected frames, from the last checkpoint if there is one, and export the backbone."""
-    batch_size = pretraining.options.batch_size
-    if batch_size % world_size():
-        raise LemonError(f"a batch of {batch_size} cannot be shared among {world_size()} ranks; set --batch-size")
-    images = dataset.images(dataset.rows("selected"))
-    if not len(images):
-        raise LemonError(f"{dataset.path}: has no frames left to train on")
-    videos = dataset.frames["video"].take(dataset.rows("kept")).unique().to_pylist()
-    run = Run(output, dataset.fingerprint, pretraining.record(len(images)), videos)
-    with join_ranks(device) as rank, locked(output) if rank.leads else nullcontext():
-        if not run.finished:
-            if rank.leads:
-                note_run(dataset.path, output)
-            batches = Batches(images, pretraining.augmentation, batch_size, pretraining.seed, rank)
-            _Trainer(pretraining, batches, run, rank).fit()
-        elif rank.leads:
-            notice("The backbone is up to date.")
-        if rank.leads:
-            run.publish()
-        rank.wait_for_all()
-    return run
+class State(BaseModel):
+    """What a checkpoint keeps of the loop."""
+
+    steps_done: int = 0
+    collapsed_for: int = 0
+    choice: Choice
+
+
+def fit(pretraining: Pretraining, batches: Batches, probes: Probes, run: Run, rank: Rank) -> None:
+    try:
+        _Trainer(pretraining, replace(batches, rank=rank.number, ranks=rank.count), probes, run, rank).fit()
+    except torch.OutOfMemoryError:
+        remedies = (
+            'raise pretrain.accumulation, or set pretrain.activation_checkpointing=true or pretrain.parallel="fsdp"'
+        )
+        raise LemonError(f"{rank.device} is out of memory; {remedies}") from None
 
 
 class _Trainer:
-    def __init__(self, pretraining: Pretraining, batches: Batches, run: Run, rank: Rank) -> None:
-        self._options, self._batches, self._run, self._rank = pretraining.options, batches, run, rank
-        self._steps = pretraining.steps(len(batches.images))
-        torch.manual_seed(pretraining.seed)
-        self._learner = pretraining.objective.build(pretraining.backbone.load()).to(rank.device)
-        self._check_views(pretraining)
-        self._optimiser = build_optimiser(self._learner.train(), self._options)
-        self._first = load_checkpoint(run.checkpoint, self._learner, self._optimiser) if run.checkpoint.exists() else 0
-        self._model: nn.Module = self._learner
-        if rank.count > 1:
-            self._model = DistributedDataParallel(self._learner, broadcast_buffers=False)
+    def __init__(self, pretraining: Pretraining, batches: Batches, probes: Probes, run: Run, rank: Rank) -> None:
+        options = self._options = pretraining.options
+        self._batches, self._probes, self._run, self._rank = batches, probes, run, rank
+        self._steps = pretraining.steps(len(batches.frames.anchors))
+        self._probed = {round(self._steps * number / options.probes) for number in range(1, options.probes + 1)}
+        self._stop_asked = False
+        self._journal = Journal(run, self._steps)
 
-    @torch.no_grad()
-    def _check_views(self, pretraining: Pretraining) -> None:
-        views = pretraining.augmentation.views(self._batches.images[0], 0)
-        for height, width in {view.shape[:2] for view in views}:
-            try:
-                self._learner.student.eval()(torch.zeros(1, 3, height, width, device=self._rank.device))
-            except (AssertionError, RuntimeError) as error:
-                names = f"{pretraining.options.backbone} cannot take the {pretraining.options.augmentation}"
-                raise LemonError(f"the backbone {names} views of {width}x{height}: {error}") from error
+        torch.manual_seed(pretraining.seed)
+        encoder = pretraining.backbone.load()
+        # Probes and exports use this plain copy, which is neither sharded nor compiled.
+        self._plain: Encoder | None = copy.deepcopy(encoder).eval() if rank.leads else None
+        self._stepper = Stepper(pretraining, encoder, self._steps, rank)
+        self._checkpoints = Checkpoints(run.checkpoints, self._stepper.learner, self._stepper.optimiser, rank)
+        # Random weights are nothing to fall back on.
+        least_rank = options.least_rank * encoder.pretrained
+        validation = probes.validation.name if probes.validation else None
+        choice = Choice(candidates=[], validation=validation, least_rank=least_rank)
+        self._state = State.model_validate(rank.by_all(self._checkpoints.load)[0] or {"choice": choice})
 
     def fit(self) -> None:
-        run, leads, steps = self._run, self._rank.leads, range(self._first, self._steps)
-        if leads:
-            run.begin(self._first)
-            if self._first:
-                notice(f"Resuming from step {self._first} of {self._steps}.")
-        saved = time.monotonic()
-        with progress_bar("Pretraining", self._steps, self._first) if leads else nullcontext() as bar:
-            for step, views in zip(steps, self._batches.load(steps, self._options.workers), strict=True):
-                entry = self._step(step, views)
-                if bar is None:
-                    continue
-                run.log(entry)
-                bar.advance()
-                if time.monotonic() - saved >= 60 * self._options.checkpoint_minutes or step == steps[-1]:
-                    save_checkpoint(run.checkpoint, step + 1, self._learner, self._optimiser)
+        rank, state = self._rank, self._state
+        steps = range(state.steps_done, self._steps)
+        with ExitStack() as stack:
+            stack.enter_context(on_sigterm(lambda: setattr(self, "_stop_asked", True)))
+            rank.by_leader(lambda: self._begin(stack))
+            if not state.choice.candidates:
+                self._probe()
+            batches = stack.enter_context(closing(self._batches.load(steps, self._options.workers, rank.device)))
+            saved = time.monotonic()
+            for step in steps:
+                asked = time.monotonic()
+                batch = next(batches)
+                waited, due = time.monotonic() - asked, asked - saved >= 60 * self._options.checkpoint_minutes
+                entry = self._stepper(step, batch, stop=self._stop_asked, save=due)
+                stop, due = entry.pop("stop") > 0, entry.pop("save") > 0
+                self._check(entry)
+                state.steps_done = step + 1
+                if rank.leads:
+                    self._journal.step(entry, time.monotonic() - asked, waited)
+                if state.steps_done in self._probed:
+                    self._probe()
+                if stop or due or state.steps_done in self._probed:
+                    self._save()
                     saved = time.monotonic()
-        if leads:
-            run.finish(self._learner.result())
+                if stop and state.steps_done < self._steps:
+                    raise LemonError(f"stopped by SIGTERM, with step {step + 1} saved; run the command again to resume")
+        copy_whole(self._stepper.learner.result(), self._plain)
+        rank.by_leader(self._finish)
 
-    def _step(self, step: int, views: list[Tensor]) -> dict[str, float]:
-        device, progress = self._rank.device, (step + 0.5) / self._steps
-        # Dropout then repeats after a resume.
-        torch.manual_seed(derived_seed(self._batches.seed, step, self._rank.number + 1))
-        set_rates(self._optimiser, progress, self._options.warmup)
-        halved = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        with torch.autocast(device.type, torch.bfloat16, enabled=halved):
-            terms: dict[str, Tensor] = self._model(views, progress)
-        terms["loss"].backward()
-        terms["gradient_norm"] = nn.utils.clip_grad_norm_(self._learner.parameters(), self._options.gradient_clip)
+    def _begin(self, stack: ExitStack) -> None:
+        if done := self._state.steps_done:
+            notice(f"Resuming from step {done} of {self._steps}.")
+        stack.enter_context(self._journal.writing(done))
+        write_sheet(self._run.sheet, self._batches)
 
-        values = torch.stack([term.detach().float() for term in terms.values()]) / self._rank.count
-        if self._rank.count > 1:
-            dist.all_reduce(values)
-        if not values.isfinite().all():
-            raise LemonError(f"the loss is not finite at step {step + 1}; lower pretrain.learning_rate")
-        self._optimiser.step()
-        self._optimiser.zero_grad()
-        self._learner.after_step(progress)
-        rate = self._optimiser.param_groups[0]["lr"]
-        return {"step": step + 1, **dict(zip(terms, values.tolist(), strict=True)), "learning_rate": rate}
+    def _check(self, entry: dict[str, float]) -> None:
+        """Before any checkpoint, so that none holds what is not finite."""
+        if names := [name for name, value in entry.items() if not math.isfinite(value)]:
+            remedy = 'lower pretrain.learning_rate, or set pretrain.precision="fp32"'
+            raise LemonError(f"the {names[0].replace('_', ' ')} is not finite at step {entry['step']}; {remedy}")
+        cause = self._stepper.learner.collapse(entry)
+        self._state.collapsed_for = self._state.collapsed_for + 1 if cause else 0
+        patience = self._options.collapse_patience or min(max(self._steps // 10, 50), 5000)
+        if self._state.collapsed_for >= patience:
+            raise LemonError(f"training has collapsed, at step {entry['step']}: for {patience} steps, {cause}")
+
+    def _probe(self) -> None:
+        copy_whole(self._stepper.learner.result(), self._plain)
+        self._state.choice = self._rank.by_leader(self._with_candidate)
+
+    def _with_candidate(self) -> Choice:
+        assert self._plain
+        step, choice, validation = self._state.steps_done, self._state.choice, self._probes.validation
+        encoder = self._plain.to(self._rank.device)
+        score = validation.score(encoder) if validation else None
+        candidate = Candidate(step=step, effective_rank=self._probes.effective_rank(encoder), validation=score)
+        encoder.cpu()
+        choice.candidates.append(candidate)
+        self._journal.probe(candidate)
+        if choice.chosen is candidate:
+            self._run.offer(step, encoder)
+        return choice
+
+    def _save(self) -> None:
+        self._checkpoints.save(self._state.steps_done, self._state.model_dump())
+        self._rank.by_leader(lambda: self._run.drop_candidates(but=self._state.choice.chosen.step))
+
+    def _finish(self) -> None:
+        assert self._plain
+        validation = self._probes.validation
+        self._run.finish(self._plain, self._state.choice, validation.images if validation else ())

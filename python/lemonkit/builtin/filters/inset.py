@@ -20,6 +20,7 @@ LEAST_SIDE = 0.06  # of the frame's short side
 LARGEST_AREA, THICKEST_BAR = 0.45, 0.2  # of the picture
 SUPPORT = 0.65  # the share of a side that must show an edge
 MOST_LINES = 8  # in each direction
+MOST_INSETS, MOST_COVERED = 12, 0.75  # more rectangles, over more of the picture, are a tiled wall or a chart
 RIM = 4  # pixels along the picture's own outline, whose edges do not count
 Edges = tuple[Mask, Mask]  # along rows, and along columns, transposed
 
@@ -32,7 +33,9 @@ class Inset(RegionFilter):
 
     def find(self, pictures: Sequence[Picture], mask: Mask) -> Sequence[Boxes]:
         inner = _inner(mask)
-        return [_rectangles(_edges(picture, self.contrast), inner) for picture in pictures]
+        found = [_rectangles(_edges(picture, self.contrast), inner) for picture in pictures]
+        # The gate must see such a frame, to know that it is outside the body.
+        return [as_boxes([]) if _is_grid(boxes, mask) else boxes for boxes in found]
 
 
 class Panel(MaskFilter):
@@ -47,6 +50,10 @@ class Panel(MaskFilter):
         along_rows, along_columns = (np.mean(each, axis=0) >= 0.5 for each in edges)
         boxes = _rectangles((along_rows, along_columns), _inner(mask))
         return black_out(mask.astype(np.uint8), boxes) > 0
+
+
+def _is_grid(boxes: Boxes, mask: Mask) -> bool:
+    return len(boxes) > MOST_INSETS and black_out(mask.astype(np.uint8), boxes).sum() < (1 - MOST_COVERED) * mask.sum()
 
 
 def _inner(mask: Mask) -> Edges:

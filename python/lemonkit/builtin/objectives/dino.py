@@ -3,39 +3,59 @@
 import copy
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, TypeVar
 
 import torch
-import torch.distributed as dist
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lemonkit.builtin.objectives.losses import cross_view_loss, drift_loss, koleo_loss
+from lemonkit.builtin.objectives.targets import Centring, Sinkhorn, Targets
+from lemonkit.errors import LemonError
 from lemonkit.plugins.backbones import Encoder
 from lemonkit.plugins.training import Learner, Objective
 
+Module = TypeVar("Module", bound=nn.Module)
 GLOBAL_VIEWS = 2
+LEAST_INFORMATION = 0.01  # nats by which a frame's target must differ from the batch's
 
 
 class Dino(Objective):
     """`momentum` is the teacher's at the start; it rises to 1. `koleo` weighs DINOv2's term that spreads features.
 
     `balancing` keeps the targets from collapsing. A moving centre needs a teacher that changes slowly.
+    `anchor` weighs a term that holds features near those of pretrained starting weights.
+    `temperature_warmup` and `prototypes_held` are shares of the steps.
     """
 
     balancing: Literal["centring", "sinkhorn"] = "centring"
-    prototypes: PositiveInt = 65536
+    prototypes: int = Field(65536, ge=2, le=1 << 22)
     hidden: PositiveInt = 2048
     bottleneck: PositiveInt = 256
     student_temperature: PositiveFloat = 0.1
     teacher_temperature: PositiveFloat = 0.04
+    final_teacher_temperature: PositiveFloat | None = None
+    temperature_warmup: float = Field(0.3, gt=0, le=1)
     momentum: float = Field(0.996, ge=0, le=1)
     centre_momentum: float = Field(0.9, ge=0, le=1)
-    koleo: float = Field(0.0, ge=0)
+    warm_centre: bool = True
+    prototypes_held: float = Field(0.0, ge=0, le=1)
+    koleo: NonNegativeFloat = 0.0
+    anchor: NonNegativeFloat = 0.0
 
     def build(self, encoder: Encoder) -> Learner:
         return DinoLearner(self, encoder)
+
+    def targets(self) -> Targets:
+        if self.balancing == "sinkhorn":
+            return Sinkhorn()
+        return Centring(self.prototypes, self.centre_momentum, self.warm_centre)
+
+    def temperature(self, progress: float) -> float:
+        rise = (self.final_teacher_temperature or self.teacher_temperature) - self.teacher_temperature
+        return self.teacher_temperature + rise * min(progress / self.temperature_warmup, 1)
 
 
 class PrototypeHead(nn.Module):
@@ -53,101 +73,109 @@ class PrototypeHead(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         projected = functional.normalize(self.projection(features), dim=-1)
-        return functional.linear(projected, functional.normalize(self.prototypes, dim=-1)).float()
+        return functional.linear(projected, functional.normalize(self.prototypes, dim=-1))
 
 
 class DinoLearner(Learner):
-    centre: Tensor
-
     def __init__(self, options: Dino, encoder: Encoder) -> None:
         super().__init__()
         self._options = options
         self.student, self.student_head = encoder, PrototypeHead(encoder.dimensions, options)
-        self.teacher = copy.deepcopy(encoder).requires_grad_(False)
-        self.teacher_head = copy.deepcopy(self.student_head).requires_grad_(False)
-        self.register_buffer("centre", torch.full((options.prototypes,), math.nan))
+        self.teacher, self.teacher_head = frozen_copy(encoder), frozen_copy(self.student_head)
+        self.start = frozen_copy(encoder) if options.anchor and encoder.pretrained else None
+        self.targets = options.targets()
+        self._pairs: list[tuple[nn.Module, nn.Module]] = [(self.teacher, self.student)]
+        self._pairs.append((self.teacher_head, self.student_head))
+        self._cross_view_loss = cross_view_loss
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        self.teacher.eval()
+        for encoder in self.teacher, self.start or self.teacher:
+            encoder.eval()
         return self
 
     def forward(self, views: Sequence[Tensor], progress: float) -> dict[str, Tensor]:
-        targets = self._targets(views[:GLOBAL_VIEWS])
-        features = _encode(self.student, views)
-        loss = cross_view_loss(self.student_head(features) / self._options.student_temperature, targets)
-        if self._options.koleo and len(views[0]) > 1:
-            loss = loss + self._options.koleo * koleo_loss(features[:GLOBAL_VIEWS])
-        # In a collapse the two entropies meet, at 0 or at log(prototypes).
-        return {
-            "loss": loss,
-            "target_entropy": torch.special.entr(targets).sum(-1).mean(),
-            "batch_entropy": torch.special.entr(targets.mean((0, 1))).sum(),
-        }
+        temperature = self._temperature(views, progress)
+        with torch.no_grad():
+            targets = self.targets(self.teacher_head(encode(self.teacher, views[:GLOBAL_VIEWS])), temperature)
+        return self._terms(views, encode(self.student, views), targets)
 
-    @torch.no_grad()
-    def _targets(self, views: Sequence[Tensor]) -> Tensor:
-        logits: Tensor = self.teacher_head(_encode(self.teacher, views))
-        if self._options.balancing == "sinkhorn":
-            return sinkhorn(logits / self._options.teacher_temperature)
-        mean = _mean_over_ranks(logits.mean((0, 1)))
-        # Pretrained features of one domain share a large mean; a centre that began at 0 would teach only that.
-        self.centre.copy_(torch.where(self.centre.isnan(), mean, self.centre))
-        targets = ((logits - self.centre) / self._options.teacher_temperature).softmax(-1)
-        self.centre.lerp_(mean, 1 - self._options.centre_momentum)
-        return targets
+    def _temperature(self, views: Sequence[Tensor], progress: float) -> Tensor:
+        """A tensor, so that its schedule recompiles nothing."""
+        if len(views) < GLOBAL_VIEWS:
+            raise LemonError("it needs at least two views of each frame")
+        return torch.full((), self._options.temperature(progress), device=views[0].device)
+
+    def _terms(self, views: Sequence[Tensor], features: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        options = self._options
+        loss = self._cross_view_loss(self.student_head(features), targets, options.student_temperature)
+        terms = {"dino": loss}
+        if options.koleo and len(views[0]) > 1:
+            terms["koleo"] = koleo_loss(features[:GLOBAL_VIEWS])
+            loss = loss + options.koleo * terms["koleo"]
+        if self.start:
+            with torch.no_grad():
+                at_start = encode(self.start, views[:GLOBAL_VIEWS])
+            terms["drift"] = drift_loss(features[:GLOBAL_VIEWS], at_start)
+            loss = loss + options.anchor * terms["drift"]
+        # In a collapse the two entropies meet, at 0 or at log(prototypes).
+        terms["target_entropy"] = torch.special.entr(targets).sum(-1).mean()
+        terms["batch_entropy"] = torch.special.entr(targets.mean((0, 1))).sum()
+        return {"loss": loss} | terms
+
+    def held(self, progress: float) -> Sequence[nn.Parameter]:
+        heads = [head for _, head in self._pairs if isinstance(head, PrototypeHead)]
+        return [head.prototypes for head in heads if progress < self._options.prototypes_held]
 
     @torch.no_grad()
     def after_step(self, progress: float) -> None:
         pull = (1 - self._options.momentum) * (1 + math.cos(math.pi * progress)) / 2
-        for teacher, student in (self.teacher, self.student), (self.teacher_head, self.student_head):
-            for average, current in zip(teacher.state_dict().values(), student.state_dict().values(), strict=True):
-                if average.is_floating_point():
-                    average.lerp_(current, pull)
+        for teacher, student in self._pairs:
+            torch._foreach_lerp_(list(teacher.parameters()), list(student.parameters()), pull)
+            own = [module for module in teacher.modules() if getattr(module, "track_running_stats", False)]
+            theirs = [module for module in student.modules() if getattr(module, "track_running_stats", False)]
+            if own:
+                torch._foreach_lerp_(_statistics(own), _statistics(theirs), pull)
+        for targets in self._all_targets():
+            targets.after_step()
+
+    def collapse(self, terms: Mapping[str, float]) -> str | None:
+        if terms["batch_entropy"] - terms["target_entropy"] > LEAST_INFORMATION:
+            return None
+        table = f"objective.{self._options.name}"
+        if terms["target_entropy"] > math.log(self._options.prototypes) / 2:
+            remedy = f"lower {table}.teacher_temperature or pretrain.learning_rate, or raise --batch-size"
+            return f"the teacher gives every frame the same flat target; {remedy}"
+        remedy = f'set {table}.balancing="sinkhorn", or raise {table}.momentum'
+        return f"the teacher gives every frame the same few prototypes; {remedy}"
+
+    def compile_parts(self) -> None:
+        super().compile_parts()
+        self._cross_view_loss = fused(cross_view_loss)
+        for targets in self._all_targets():
+            for name in {"softened", "log_mass"} & set(dir(targets)):
+                setattr(targets, name, fused(getattr(targets, name)))
 
     def result(self) -> Encoder:
         return self.teacher
 
+    def _all_targets(self) -> list[Targets]:
+        return [module for module in self.children() if isinstance(module, Targets)]
 
-def _encode(encoder: Encoder, views: Sequence[Tensor]) -> Tensor:
+
+def frozen_copy(module: Module) -> Module:
+    return copy.deepcopy(module).requires_grad_(False)
+
+
+def fused(function: Any) -> Any:
+    return torch.compile(function, dynamic=False)
+
+
+def _statistics(norms: Sequence[Any]) -> list[Tensor]:
+    return [buffer for norm in norms for buffer in (norm.running_mean, norm.running_var)]
+
+
+def encode(encoder: Encoder, views: Sequence[Tensor]) -> Tensor:
     """Views x batch x features, with one pass for each run of equally sized views."""
     runs = itertools.groupby(views, key=lambda view: view.shape)
     return torch.cat([encoder(torch.cat(list(run))) for _, run in runs]).reshape(len(views), len(views[0]), -1)
-
-
-def _mean_over_ranks(values: Tensor) -> Tensor:
-    if dist.is_initialized():
-        dist.all_reduce(values)
-        values /= dist.get_world_size()
-    return values
-
-
-def sinkhorn(logits: Tensor) -> Tensor:
-    """Targets for views x batch x prototypes, under which the whole batch uses every prototype about equally."""
-    targets = (logits - _mean_over_ranks(logits.mean((0, 1)))).double().exp()
-    for _ in range(3):
-        targets /= _mean_over_ranks(targets.mean((0, 1)))
-        targets /= targets.sum(-1, keepdim=True)
-    return targets.float()
-
-
-def cross_view_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """Mean cross-entropy over all pairs of a teacher's view and another view of the student's.
-
-    Both are views x batch x prototypes, and the teacher's views are the student's first.
-    """
-    log_chances = logits.log_softmax(-1)
-    all_pairs = (targets.sum(0) * log_chances.sum(0)).sum(-1)
-    same_view = (targets * log_chances[: len(targets)]).sum((0, -1))
-    return -(all_pairs - same_view).mean() / (len(targets) * (len(logits) - 1))
-
-
-def koleo_loss(features: Tensor) -> Tensor:
-    """Minus the mean log distance to the nearest other frame of this rank's batch, summed over the views."""
-    with torch.autocast(features.device.type, enabled=False):
-        unit = functional.normalize(features.float(), dim=-1)
-        similarities = unit.detach() @ unit.detach().mT
-        similarities.diagonal(dim1=1, dim2=2).fill_(-2)
-        nearest = unit.take_along_dim(similarities.argmax(-1, keepdim=True), dim=1)
-        # The floor keeps two equal frames from giving an infinite loss.
-        return -((unit - nearest).square().sum(-1) + 1e-8).log().mean(-1).sum() / 2

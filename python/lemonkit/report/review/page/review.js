@@ -67,7 +67,7 @@ function render() {
 }
 
 function progress() {
-  if (state.mode === "browse") return `${state.video.verdicts} verdicts on this video`;
+  if (state.mode === "browse") return `Verdicts on this video: ${state.video.verdicts}`;
   if (state.mode === "doubtful") return `${Math.min(state.queued + 1, overview.doubtful.length)} of ${overview.doubtful.length}`;
   const { checked, misses, low, high } = state.audit;
   if (!checked) return "Reject each frame that shows what it should not, outside the masks. Keep the others.";

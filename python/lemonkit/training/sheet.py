@@ -1,0 +1,26 @@
+"""A contact sheet of the views that a run trains on."""
+
+from pathlib import Path
+
+import numpy as np
+
+from lemonkit.files import atomic
+from lemonkit.images import encode_jpeg, resize
+from lemonkit.training.batches import Batches
+
+FRAMES, CELL, GAP = 8, 128, 4
+
+
+def write_sheet(path: Path, batches: Batches) -> None:
+    """A row a frame: the frame itself, and then its views, to scale with each other."""
+    draws = range(FRAMES)
+    rows = []
+    for draw, frames in zip(draws, batches.drawn(draws), strict=True):
+        views = batches.views(draw, frames)
+        scale = CELL / max(max(view.shape[:2]) for view in views)
+        cells = [resize(batches.frames.images[frames[0]], CELL, CELL)]
+        cells += [resize(view, round(scale * view.shape[1]), round(scale * view.shape[0])) for view in views]
+        padded = [np.pad(cell, [(0, CELL + GAP - len(cell)), (0, GAP), (0, 0)], constant_values=255) for cell in cells]
+        rows.append(np.hstack(padded))
+    with atomic(path) as partial:
+        partial.write_bytes(encode_jpeg(np.vstack(rows), 90))
