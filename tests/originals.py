@@ -163,12 +163,8 @@ PVT = stages([64, 128, 320, 512], [3, 4, 6, 3])
 def pvt_weights():
     shapes = {}
     for stage, before, width, blocks in PVT:
-        embed, kernel, shrink, inner = (
-            f"patch_embed{stage + 1}",
-            3 if stage else 7,
-            8 >> stage,
-            width * (8 >> stage // 2),
-        )
+        embed, kernel = f"patch_embed{stage + 1}", 3 if stage else 7
+        shrink, inner = 8 >> stage, width * (8 if stage < 2 else 4)
         shapes |= layer(f"{embed}.proj", width, before, kernel, kernel) | layer(f"{embed}.norm", width)
         shapes |= layer(f"norm{stage + 1}", width)
         for block in (f"block{stage + 1}.{number}" for number in blocks):
