@@ -57,7 +57,7 @@ def main(dataset, recipe, timed, peak) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         pools = Path(scratch, "pools.npy")
         find_pools(data, frames.anchors, plan.augmentation, pools)
-        batches = Batches(frames, plan.augmentation, pools, size, plan.seed)
+        batches = Batches(size, plan.seed, frames, plan.augmentation, pools)
         # More are asked for than taken, so that the workers are busy to the end.
         loaded = batches.load(range(2 * warm_up + timed), plan.options.workers, device)
         for step in range(warm_up + timed):

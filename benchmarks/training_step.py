@@ -12,7 +12,7 @@ import torch
 import lemonkit
 import lightly_models
 from common import print_header, print_row
-from lemonkit.training.batches import Batch
+from lemonkit.training.feed import Batch
 from lemonkit.training.ranks import Rank
 from lemonkit.training.step import Stepper
 

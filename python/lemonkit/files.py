@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,12 @@ def discard(path: Path) -> None:
         _remove(doomed)
         path = path.rename(doomed)
     _remove(path)
+
+
+def copy_folder(source: Path, target: Path, but: Sequence[str] = ()) -> Path:
+    with atomic(target) as partial:
+        shutil.copytree(source, partial, ignore=shutil.ignore_patterns(*but))
+    return target
 
 
 def _remove(path: Path) -> None:

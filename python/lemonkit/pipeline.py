@@ -1,30 +1,45 @@
 """The stages of a recipe, alone and in a row. Calling one again resumes it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from lemonkit.curation import Inspection, curate_videos, inspect_archive
-from lemonkit.dataset import Dataset, open_dataset
+from lemonkit.dataset import Dataset, open_dataset, stored_settings
 from lemonkit.errors import LemonError
 from lemonkit.evaluation import (
     BenchmarkResult,
     Extractor,
     LabelFree,
+    Prober,
+    count_near_duplicates,
     load_benchmark,
     measure_without_labels,
-    probe,
+    pairings,
     rank_probe,
     refuse_overlap,
+    summarise,
     validation_probe,
 )
 from lemonkit.files import AnyPath, locked, write_json
 from lemonkit.plugins.backbones import Backbone
-from lemonkit.plugins.evaluation import Benchmark
+from lemonkit.plugins.evaluation import Benchmark, LabelledImages
 from lemonkit.recipes import Recipe, load_recipe
 from lemonkit.report import write_report
-from lemonkit.training import Choice, Probes, Run, Validation, check_pretraining, chosen_on, train, world_size
+from lemonkit.training import (
+    Choice,
+    Probes,
+    Run,
+    Validation,
+    check_pretraining,
+    chosen_on,
+    pretraining_set,
+    train,
+    world_size,
+)
 
 
 @dataclass(frozen=True)
@@ -90,15 +105,63 @@ def pretrain(
 
 
 def evaluate(
-    backbone: AnyPath, benchmark: str, data: AnyPath, recipe: Recipe | None = None, *, output: AnyPath | None = None
+    backbone: AnyPath,
+    benchmark: str,
+    data: AnyPath,
+    recipe: Recipe | None = None,
+    *,
+    output: AnyPath | None = None,
+    pretrained_on: AnyPath | None = None,
 ) -> BenchmarkResult:
-    """Score a frozen backbone with the recipe's heads. `output` keeps the features and the results."""
-    recipe = recipe or load_recipe()
-    name, cache = os.fspath(backbone), Path(output, "evaluation") if output else None
-    extractor = Extractor(name, Backbone.named(name, recipe.backbone), recipe.device, recipe.seed, cache)
-    labelled = load_benchmark(recipe.part(Benchmark, benchmark), Path(data))
+    """Score a backbone with the recipe's heads. `output` keeps the features, the results and the trained heads.
+
+    `pretrained_on` is the backbone's data set, where its run cannot tell.
+    """
+    recipe, name = recipe or load_recipe(), os.fspath(backbone)
+    if world_size() > 1:
+        raise LemonError("evaluation does not run under torchrun; to fine-tune on several GPUs, give --devices")
+    dataset = open_dataset(pretrained_on) if pretrained_on else pretraining_set(Path(name))
+    entrants = {name: (Backbone.named(name, recipe.backbone), dataset)}
+    labelled = load_labelled(recipe, benchmark, data)
     refuse_overlap(chosen_on(Path(name)), labelled, "test on other images, or score the run's last/ folder")
-    return probe([extractor], benchmark, labelled, recipe.evaluation(), cache)
+    with ExitStack() as held:
+        folder = Path(output or held.enter_context(TemporaryDirectory()))
+        held.enter_context(locked(folder))
+        result = _compare(entrants, benchmark, labelled, recipe, folder)
+        write_json(folder / f"results-{benchmark}.json", result.model_dump())
+    return result
+
+
+def load_labelled(recipe: Recipe, benchmark: str, data: AnyPath) -> LabelledImages:
+    """A benchmark's data, if one of the recipe's heads suits it."""
+    labelled = load_benchmark(recipe.part(Benchmark, benchmark), Path(data))
+    pairings(labelled, recipe.evaluation().heads)
+    return labelled
+
+
+def near_duplicates(labelled: LabelledImages, dataset: Dataset | None, device: str, cache: Path) -> int | None:
+    if dataset is None:
+        return None
+    settings = stored_settings(dataset.path)
+    embedder = Backbone.named(settings["curate"]["embedder"], settings.get("backbone"))
+    return count_near_duplicates(labelled, dataset, embedder, device, cache)
+
+
+def _compare(
+    entrants: Mapping[str, tuple[Backbone, Dataset | None]],
+    name: str,
+    data: LabelledImages,
+    recipe: Recipe,
+    folder: Path,
+) -> BenchmarkResult:
+    """The last one's heads are kept."""
+    cache, evaluation, measured = folder / "evaluation", recipe.evaluation(), {}
+    for label, (backbone, _) in entrants.items():
+        prober = Prober(Extractor.of(label, backbone, recipe.device, recipe.seed, cache), data, evaluation)
+        measured[label] = prober.measure()
+    prober.publish_heads(folder / "heads" / name)
+    counts = {label: near_duplicates(data, dataset, recipe.device, cache) for label, (_, dataset) in entrants.items()}
+    return summarise(name, data, evaluation, measured, counts)
 
 
 def run(
@@ -119,7 +182,7 @@ def run(
     if (benchmark is None) != (data is None):
         raise LemonError("a benchmark needs both its name (--benchmark) and its folder (--data)")
     Run.check_folder(folder)
-    labelled = load_benchmark(recipe.part(Benchmark, benchmark), Path(data)) if benchmark and data else None
+    labelled = load_labelled(recipe, benchmark, data) if benchmark and data else None
     chooser = _validation(recipe, validation, validation_data)
     if chooser and labelled:
         refuse_overlap(chooser.images, labelled, "give --validation-data and --data different patients")
@@ -129,10 +192,13 @@ def run(
     with locked(folder):
         training = _train(dataset, folder, recipe, chooser)
         cache = folder / "evaluation"
-        backbones = {"starting": recipe.pretraining().backbone, "trained": Backbone.named(str(training.backbone))}
-        extractors = [Extractor(label, part, recipe.device, recipe.seed, cache) for label, part in backbones.items()]
+        entrants = {
+            "starting": (recipe.pretraining().backbone, pretraining_set(Path(recipe.pretrain.backbone))),
+            "trained": (Backbone.named(str(training.backbone)), dataset),
+        }
+        extractors = [Extractor.of(label, own[0], recipe.device, recipe.seed, cache) for label, own in entrants.items()]
         label_free = measure_without_labels(extractors, dataset, recipe.evaluate.frame_pairs)
-        scores = probe(extractors, benchmark, labelled, recipe.evaluation(), cache) if benchmark and labelled else None
+        scores = _compare(entrants, benchmark, labelled, recipe, folder) if benchmark and labelled else None
 
         results = {"label_free": label_free, "benchmark": scores}
         write_json(folder / "results.json", {name: result and result.model_dump() for name, result in results.items()})
@@ -145,7 +211,7 @@ def _validation(recipe: Recipe, name: str | None, folder: AnyPath | None) -> Val
         return None
     if name is None or folder is None:
         raise LemonError("validation needs both a benchmark's name (--validation) and its folder (--validation-data)")
-    return validation_probe(name, load_benchmark(recipe.part(Benchmark, name), Path(folder)), recipe.evaluation())
+    return validation_probe(name, load_labelled(recipe, name, folder), recipe.evaluation())
 
 
 def _train(dataset: Dataset, output: Path, recipe: Recipe, validation: Validation | None) -> Run:

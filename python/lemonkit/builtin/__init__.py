@@ -63,18 +63,33 @@ def lemonkit_objectives() -> list[Component]:
 @hookimpl
 def lemonkit_heads() -> list[Component]:
     return [
-        _part("knn", "Weighted vote of the nearest training images", "heads:NearestNeighbours"),
-        _part("linear", "Logistic regression", "heads:Linear"),
+        _part("knn", "Weighted vote of the nearest training images", "heads.knn:NearestNeighbours"),
+        _part("linear", "Logistic regression, on a picture or on each patch", "heads.linear:Linear", "2"),
+        _part("boosted", "Linear segmentation from the last four layers", "heads.linear:Boosted"),
+        _part("dpt", "DPT's segmentation decoder", "heads.dpt:Dpt"),
+        _part("tcn", "Causal multi-stage temporal convolutions, for phases", "heads.tcn:Tcn"),
     ]
 
 
 @hookimpl
 def lemonkit_benchmarks() -> list[Component]:
     return [
-        _part(
-            "cholect50-challenge-val",
-            "Tools, verbs and phases in five operations, leaving one out",
-            "benchmarks.cholect50:ChallengeValidation",
-        ),
-        _part("folder", "Your own images, in a folder for each class", "benchmarks.folder:FolderPerClass"),
+        _part(name, summary, f"benchmarks.{factory}")
+        for name, summary, factory in [
+            ("cholec80", "Phases and tools in cholecystectomies", "workflow:Cholec80"),
+            ("m2cai16", "Phases in cholecystectomies", "workflow:M2cai16"),
+            ("autolaparo", "Phases in hysterectomies", "workflow:AutoLaparo"),
+            ("grasp", "Tools in robotic prostatectomies", "grasp:Grasp"),
+            ("cholect50", "Tools, verbs and triplets", "cholect50:CholecT50"),
+            ("cholect50-challenge-val", "Tools, verbs and phases in five videos", "cholect50:ChallengeValidation"),
+            ("cholecseg8k", "Segmentation of the surgical scene", "segmentation:CholecSeg8k"),
+            ("kvasir-seg", "Segmentation of polyps", "segmentation:KvasirSeg"),
+            ("hyperkvasir-landmarks", "Six anatomical landmarks", "hyperkvasir:Landmarks"),
+            ("hyperkvasir-mayo", "Three Mayo grades", "hyperkvasir:Mayo"),
+            ("limuc", "Four Mayo grades", "limuc:Limuc"),
+            ("lemon", "A whole video's procedure, and whether it is robotic", "lemon:Lemon"),
+            ("folder", "Your own images, in a folder for each class", "folder:FolderPerClass"),
+            ("masks", "Your own images/ and masks/", "segmentation:Masks"),
+            ("table", "Your own CSV of images, or of times in videos", "table:Table"),
+        ]
     ]

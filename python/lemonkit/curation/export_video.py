@@ -1,12 +1,8 @@
 """Writes one video with all its frames. Curation saw about one a second, so those between are checked here."""
 
 import itertools
-import shutil
-import subprocess
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -18,7 +14,7 @@ from lemonkit.curation.footage import Embedder, Footage, open_footage
 from lemonkit.curation.inputs import GONE, UnusableSourceError, is_unchanged
 from lemonkit.curation.judging import judge_frames
 from lemonkit.dataset import Dataset, Verdicts, read_sources
-from lemonkit.errors import LemonError
+from lemonkit.encoding import encode_video, need_ffmpeg
 from lemonkit.files import atomic, key_of, write_json
 from lemonkit.images import Boxes, Picture, as_boxes, black_out
 from lemonkit.plugins.filters import FrameFilter, Mask, RegionFilter
@@ -47,8 +43,7 @@ class VideoExporter:
     """Every `every`-th frame goes through the frame and region filters."""
 
     def __init__(self, dataset: Dataset, curation: Curation, device: str, every: int) -> None:
-        if not shutil.which("ffmpeg"):
-            raise LemonError("exporting videos needs the ffmpeg command")
+        need_ffmpeg()
         self._dataset, self._curation, self._every = dataset, curation, every
         self._embedder = Embedder(curation.embedder, device)
         self._sources = {source.video: source for source in read_sources(dataset.path)[0] if is_unchanged(source)}
@@ -95,7 +90,7 @@ class VideoExporter:
                 yield black_out(frame.pixels, boxes) * (mask & passed[place])[..., None]
 
         with atomic(folder / f"{video}.mp4") as partial:
-            _encode(pictures(), footage.size, fps, partial)
+            encode_video(pictures(), footage.size, fps, partial)
         write_json(folder / f"{video}.json", described)
         return len(described)
 
@@ -120,19 +115,3 @@ class VideoExporter:
         scores = {part.name: np.concatenate([scores[part.name] for _, _, scores in chunks]) for part in scorers}
         kept = judge_frames(scorers, scores, times, verdicts).kept
         return all_times, _Checks(times, kept, [each for _, boxes, _ in chunks for each in boxes])
-
-
-def _encode(pictures: Iterable[Picture], size: tuple[int, int], fps: float, path: Path) -> None:
-    """FFmpeg is given pixels only, so no tag or sound can pass."""
-    source = f"-f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {fps} -i -"
-    colour = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2,scale=out_color_matrix=bt709 -colorspace bt709 -pix_fmt yuv420p"
-    codec = "-c:v libx264 -preset veryfast -crf 18 -movflags +faststart -f mp4"
-    command = ["ffmpeg", "-v", "error", *f"{source} {colour} {codec}".split(), f"file:{path}"]
-    with TemporaryFile() as errors:
-        with suppress(BrokenPipeError), subprocess.Popen(command, stdin=subprocess.PIPE, stderr=errors) as ffmpeg:
-            assert ffmpeg.stdin
-            for picture in pictures:
-                ffmpeg.stdin.write(picture.tobytes())
-        if ffmpeg.returncode:
-            errors.seek(0)
-            raise LemonError(f"{path.parent}: ffmpeg failed: {errors.read().decode(errors='replace').strip()}")

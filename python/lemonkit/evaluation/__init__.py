@@ -1,9 +1,14 @@
-"""Measures what a frozen backbone is good for."""
+"""Measures what a backbone is good for."""
 
-from lemonkit.evaluation.config import EvaluateOptions, Evaluation
-from lemonkit.evaluation.features import Extractor
+from lemonkit.evaluation.config import EvaluateOptions, Evaluation, FinetuneOptions
+from lemonkit.evaluation.features import Extractor, Loader
 from lemonkit.evaluation.label_free import LabelFree, measure_without_labels
-from lemonkit.evaluation.probes import BenchmarkResult, Estimate, Score, load_benchmark, probe
+from lemonkit.evaluation.overlap import count_near_duplicates
+from lemonkit.evaluation.phase_files import PhaseScores, score_phase_files
+from lemonkit.evaluation.probes import Prober, load_benchmark, pairings, summarise
+from lemonkit.evaluation.problems import mask_from
+from lemonkit.evaluation.results import BenchmarkResult, Estimate, Interval, Measured, Score
+from lemonkit.evaluation.saved_heads import SavedHead, backbone_key, load_head
 from lemonkit.evaluation.validation import rank_probe, refuse_overlap, validation_probe
 
 __all__ = [
@@ -12,12 +17,25 @@ __all__ = [
     "EvaluateOptions",
     "Evaluation",
     "Extractor",
+    "FinetuneOptions",
+    "Interval",
     "LabelFree",
+    "Loader",
+    "Measured",
+    "PhaseScores",
+    "Prober",
+    "SavedHead",
     "Score",
+    "backbone_key",
+    "count_near_duplicates",
     "load_benchmark",
+    "load_head",
+    "mask_from",
     "measure_without_labels",
-    "probe",
+    "pairings",
     "rank_probe",
     "refuse_overlap",
+    "score_phase_files",
+    "summarise",
     "validation_probe",
 ]

@@ -1,67 +1,131 @@
-"""A backbone's features of many images, stored in chunks so that an interrupted pass resumes."""
+"""A backbone's features of many images, stored in chunks so that each is computed once and a pass resumes."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
+import faiss
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from sklearn.preprocessing import normalize
 
+import lemon_core as lc
 from lemonkit.errors import LemonError
+from lemonkit.evaluation.pictures import Pictures, file_identity
 from lemonkit.files import atomic, key_of
-from lemonkit.images import Picture
+from lemonkit.images import Picture, resize
 from lemonkit.plugins.backbones import Backbone, Encoder
-from lemonkit.plugins.evaluation import Features
+from lemonkit.plugins.evaluation import Features, Rows, WholeVideos
 from lemonkit.progress import progress_bar
 
 CHUNK = 256
+Layer = int | None  # the depth of a map, or None for the features
+
+
+class Maps:
+    """One depth's maps of all the images, read from their files when asked for."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._chunks = [np.load(file, mmap_mode="r") for file in files]
+        self.width: int = self._chunks[0].shape[1]
+
+    def __getitem__(self, rows: Rows) -> NDArray[np.float16]:
+        return np.stack([self._chunks[row // CHUNK][row % CHUNK] for row in rows])
 
 
 class Extractor:
-    """`label` names the backbone in results. Without a `cache` folder nothing is stored."""
+    """`label` names the backbone in results. `identity` covers its weights and preprocessing."""
 
-    def __init__(self, label: str, backbone: Backbone, device: str, seed: int, cache: Path | None) -> None:
-        self.label, self._backbone, self._device, self._seed, self._cache = label, backbone, device, seed, cache
-        self.identity = backbone.record(), seed
+    def __init__(self, label: str, load: Callable[[], Encoder], identity: object, cache: Path) -> None:
+        self.label, self.load, self.identity, self.cache = label, load, identity, cache
+
+    @classmethod
+    def of(cls, label: str, backbone: Backbone, device: str, seed: int, cache: Path) -> Self:
+        seed *= backbone.is_random
+        return cls(label, Loader(backbone, device, seed), key_of(backbone.record(), seed), cache)
 
     @cached_property
-    def _encoder(self) -> Encoder:
-        torch.manual_seed(self._seed)  # a backbone with random weights gets those that the trainer starts from
-        return self._backbone.load().to(self._device).eval()
+    def encoder(self) -> Encoder:
+        return self.load()
 
-    def features(self, identities: Sequence[object], picture: Callable[[int], Picture]) -> Features:
-        """One row for each image. An identity must change whenever its image does."""
-        chunks = [range(start, min(start + CHUNK, len(identities))) for start in range(0, len(identities), CHUNK)]
-        files = {
-            chunk: self._cache / f"{key_of(self.identity, identities[chunk.start : chunk.stop])}.npy"
-            for chunk in chunks
-            if self._cache
-        }
-        done = {chunk: np.load(file) for chunk, file in files.items() if file.exists()}
-        if missing := [chunk for chunk in chunks if chunk not in done]:
-            with progress_bar(f"Features: {self.label}"[:40], sum(map(len, missing))) as bar:
-                for chunk in missing:
-                    done[chunk] = embed_in_batches(self._encoder, chunk, picture, self.label, bar.advance)
-                    if chunk in files:
-                        with atomic(files[chunk]) as partial, partial.open("wb") as file:
-                            np.save(file, done[chunk])
-        return np.concatenate([done[chunk] for chunk in chunks])
+    def features(self, pictures: Pictures) -> Features:
+        return np.concatenate([np.load(file) for file in self._stored(pictures, [])[None]])
+
+    def maps(self, pictures: Pictures, depths: Iterable[int]) -> dict[int, Maps]:
+        files = self._stored(pictures, sorted(set(depths)))
+        return {depth: Maps(own) for depth, own in files.items() if depth is not None}
+
+    def of_videos(self, paths: Sequence[Path], how: WholeVideos) -> Features:
+        files = [self.cache / f"{key_of(self.identity, file_identity(path), vars(how))}.npy" for path in paths]
+        with progress_bar(f"Features: {self.label}"[:40], len(paths)) as bar:
+            for path, file in zip(paths, files, strict=True):
+                if not file.exists():
+                    frames = self._computed(_sampled(path, how.fps, self.encoder.size), [])[None]
+                    _save(file, typical_mean(frames, how.neighbours))
+                bar.advance()
+        return np.stack([np.load(file) for file in files])
+
+    def _stored(self, pictures: Pictures, depths: Sequence[int]) -> dict[Layer, list[Path]]:
+        chunks = [range(len(pictures))[start : start + CHUNK] for start in range(0, len(pictures), CHUNK)]
+        keys = [key_of(self.identity, pictures.identity(chunk)) for chunk in chunks]
+        files = {layer: [self.cache / f"{key}{layer or ''}.npy" for key in keys] for layer in (None, *depths)}
+        if missing := [n for n in range(len(chunks)) if not all(own[n].exists() for own in files.values())]:
+            with progress_bar(f"Features: {self.label}"[:40], sum(len(chunks[n]) for n in missing)) as bar:
+                for number in missing:
+                    computed = self._computed(pictures.read(chunks[number], self.encoder.size), depths, bar.advance)
+                    for layer, values in computed.items():
+                        _save(files[layer][number], values)
+        return files
+
+    @torch.inference_mode()
+    def _computed(
+        self, pictures: Iterable[Picture], depths: Sequence[int], advance: Callable[[int], None] = lambda _: None
+    ) -> dict[Layer, NDArray[np.float32]]:
+        encoder, remaining, batches = self.encoder, iter(pictures), []
+        while batch := list(itertools.islice(remaining, 8 if encoder.mean.device.type == "cpu" else 128)):
+            features, maps = encoder.outputs(encoder.pixels(batch), depths)
+            if not features.isfinite().all():
+                raise LemonError(f"the backbone {self.label} gives features that are not finite")
+            largest = torch.finfo(torch.half).max
+            batches.append(
+                {None: features.float()} | {n: own.clamp(-largest, largest).half() for n, own in maps.items()}
+            )
+            batches[-1] = {layer: values.cpu() for layer, values in batches[-1].items()}
+            advance(len(batch))
+        return {layer: torch.cat([batch[layer] for batch in batches]).contiguous().numpy() for layer in batches[0]}
 
 
-def embed_in_batches(
-    encoder: Encoder,
-    rows: range,
-    picture: Callable[[int], Picture],
-    label: str,
-    advance: Callable[[int], None] = lambda _: None,
-) -> Features:
-    size = 8 if encoder.mean.device.type == "cpu" else 128
-    batches = []
-    with ThreadPoolExecutor() as pool:
-        for start in range(0, len(rows), size):
-            batches.append(encoder.embed(list(pool.map(picture, rows[start : start + size]))))
-            advance(len(batches[-1]))
-    if not all(np.isfinite(batch).all() for batch in batches):
-        raise LemonError(f"the backbone {label} gives features that are not finite")
-    return np.concatenate(batches)
+class Loader:
+    """A backbone with random weights gets those that the trainer starts from."""
+
+    def __init__(self, backbone: Backbone, device: str, seed: int) -> None:
+        self.backbone, self.device, self.seed = backbone, device, seed
+
+    def __call__(self) -> Encoder:
+        torch.manual_seed(self.seed)
+        return self.backbone.load().to(self.device).eval()
+
+
+def typical_mean(frames: Features, neighbours: int) -> Features:
+    """LemonFM-Vid: a frame weighs as the inverse of its mean cosine distance to its nearest in the video."""
+    unit = normalize(frames)
+    squares, _ = faiss.knn(unit, unit, min(neighbours + 1, len(frames)))
+    # Without a floor, a frozen picture or a title card would be the whole video.
+    weights = 1 / (squares.sum(axis=1) / 2 / max(squares.shape[1] - 1, 1)).clip(1e-2)
+    return np.asarray(weights @ frames / weights.sum(), np.float32)
+
+
+def _sampled(video: Path, fps: float, size: int) -> Iterator[Picture]:
+    try:
+        for frame in lc.sample_frames(video, fps):
+            yield resize(frame.pixels, size, size)
+    except lc.VideoError as error:
+        raise LemonError(f"{video}: {error.cause}; take it out of the folder to go on without it") from None
+
+
+def _save(path: Path, values: NDArray[np.floating]) -> None:
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.save(file, values)

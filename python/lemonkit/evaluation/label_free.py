@@ -11,6 +11,7 @@ from sklearn.preprocessing import normalize
 
 from lemonkit.dataset import Dataset
 from lemonkit.evaluation.features import Extractor
+from lemonkit.evaluation.pictures import StoredPictures
 from lemonkit.plugins.evaluation import Features, Rows
 
 LIMITS = (
@@ -41,9 +42,8 @@ def measure_without_labels(extractors: Sequence[Extractor], dataset: Dataset, pa
     rows = _adjacent_pairs(dataset, pairs)
     if not len(rows):
         return None
-    images = dataset.images(rows)
-    identities = [(dataset.fingerprint, row) for row in rows.tolist()]
-    features = {extractor.label: extractor.features(identities, images.__getitem__) for extractor in extractors}
+    pictures = StoredPictures(dataset.images(rows), dataset.fingerprint)
+    features = {extractor.label: extractor.features(pictures) for extractor in extractors}
     videos = np.array(dataset.frames["video"].take(rows).to_pylist())
     return LabelFree(
         frames=len(rows),

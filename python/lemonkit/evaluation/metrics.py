@@ -1,48 +1,118 @@
-"""Metrics under many weightings of the images at once, which makes a bootstrap cheap.
+"""Metrics under many draws of the videos or patients at once, which makes a bootstrap cheap.
 
-`truth` and `scores` are images x classes, `weights` is weightings x images, and the result has one
-value a weighting. A class with no true image under a weighting is left out of that mean.
+A score is the mean over classes. A class with no true image in a draw is left out of it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from lemonkit.plugins.evaluation import Truth
-
-Numbers = NDArray[np.float64]
-Metric = Callable[[Truth, Numbers, Numbers], Numbers]
-
-
-def accuracy(truth: Truth, scores: Numbers, weights: Numbers) -> Numbers:
-    return _ratio(weights @ truth[np.arange(len(truth)), scores.argmax(axis=1)], weights.sum(axis=1))
+from lemonkit.errors import LemonError, suggestion
+from lemonkit.evaluation import phase_metrics
+from lemonkit.evaluation.tallies import Measure, Numbers, Overlaps, Scored, mean_over_groups, ratio
+from lemonkit.plugins.evaluation import Segmentation, Task
 
 
-def macro_f1(truth: Truth, scores: Numbers, weights: Numbers) -> Numbers:
-    predicted = scores.argmax(axis=1)[:, None] == np.arange(truth.shape[1])
-    present = weights @ truth
-    return _mean_where(_ratio(2 * (weights @ (truth & predicted)), present + weights @ predicted), present > 0)
+def accuracy(tested: Scored) -> Measure:
+    """With one class an image, micro F1 is the same."""
+    return tested.mean_over_images((tested.truth & tested.predicted).sum(axis=1, keepdims=True).astype(np.float64))
 
 
-def mean_average_precision(truth: Truth, scores: Numbers, weights: Numbers) -> Numbers:
-    precisions = []
-    for is_true, score in zip(truth.T, scores.T, strict=True):
-        order = np.argsort(-score, kind="stable")
-        ends_of_ties = np.append(np.flatnonzero(np.diff(score[order])), len(order) - 1)
-        found = (weights[:, order] * is_true[order]).cumsum(axis=1)[:, ends_of_ties]
-        called = weights[:, order].cumsum(axis=1)[:, ends_of_ties]
-        precisions.append(_ratio((np.diff(found, prepend=0) * _ratio(found, called)).sum(axis=1), found[:, -1]))
-    return _mean_where(np.column_stack(precisions), weights @ truth > 0)
+def f1(tested: Scored) -> Measure:
+    hits, true, predicted = tested.counts()
+    return lambda draws: ratio(2 * draws @ hits, (draws @ (true + predicted)) * (draws @ true > 0))
 
 
-def metrics_for(multilabel: bool) -> dict[str, Metric]:
-    return {"mAP": mean_average_precision} if multilabel else {"accuracy": accuracy, "macro F1": macro_f1}
+def weighted_kappa(tested: Scored) -> Measure:
+    """Quadratic, for classes that are grades in order."""
+    grades = np.arange(tested.truth.shape[1])
+    costs = np.square(grades[:, None] - grades)
+    errors = tested.by_group(costs[tested.truth.argmax(axis=1), tested.scores.argmax(axis=1)][:, None])
+    _, true, predicted = tested.counts()
+
+    def measure(draws: Numbers) -> Numbers:
+        by_chance = ((draws @ true @ costs) * (draws @ predicted)).sum(axis=1, keepdims=True)
+        return 1 - ratio((draws @ errors) * (draws @ true).sum(axis=1, keepdims=True), by_chance)
+
+    return measure
 
 
-def _ratio(part: Numbers, whole: Numbers) -> Numbers:
-    return np.divide(part, whole, out=np.zeros(np.shape(part)), where=whole > 0)
+def _ranked(tested: Scored, summary: Callable[[Numbers, Numbers, Numbers], Numbers]) -> Measure:
+    """Only the scores of true images are thresholds, so a rare class costs little."""
+    tallies = list(_threshold_tallies(tested))
+    return lambda draws: np.column_stack([summary(*((each @ draws.T).T for each in own)) for own in tallies])
 
 
-def _mean_where(values: Numbers, counted: NDArray[np.bool_]) -> Numbers:
-    return _ratio((values * counted).sum(axis=1), counted.sum(axis=1))
+def _threshold_tallies(tested: Scored) -> Iterator[list[csr_array]]:
+    """For each class, thresholds x groups: true images at it, false ones above it, and false ones at it."""
+    for is_true, scores in zip(tested.truth.T, tested.scores.T, strict=True):
+        thresholds = np.append(np.unique(-scores[is_true]), np.inf)
+        places = np.searchsorted(thresholds, -scores)
+        tied = thresholds[places] == -scores
+        yield [
+            csr_array((np.ones(own.sum()), (places[own], tested.groups[own])), shape=(len(thresholds), tested.count))
+            for own in (is_true, ~is_true & ~tied, ~is_true & tied)
+        ]
+
+
+def average_precision(tested: Scored) -> Measure:
+    def summary(true: Numbers, above: Numbers, tied: Numbers) -> Numbers:
+        precisions = np.nan_to_num(ratio(true.cumsum(axis=1), (true + above + tied).cumsum(axis=1)))
+        return ratio((true * precisions).sum(axis=1), true.sum(axis=1))
+
+    return _ranked(tested, summary)
+
+
+def auroc(tested: Scored) -> Measure:
+    def summary(true: Numbers, above: Numbers, tied: Numbers) -> Numbers:
+        false = above + tied
+        lost = (true * (false.cumsum(axis=1) - tied / 2)).sum(axis=1)
+        return 1 - ratio(lost, true.sum(axis=1) * false.sum(axis=1))
+
+    return _ranked(tested, summary)
+
+
+def video_average_precision(tested: Scored) -> Measure:
+    return mean_over_groups(average_precision(tested)(np.eye(tested.count)))
+
+
+def _of_masks(score: Callable[[Overlaps], tuple[Numbers, Numbers]]) -> Callable[[Overlaps], Measure]:
+    """Each class is averaged over the images in whose truth or prediction it is. An empty side scores 0."""
+
+    def metric(tested: Overlaps) -> Measure:
+        values = np.nan_to_num(ratio(*score(tested)))
+        return tested.mean_over_images(np.where(tested.true + tested.predicted > 0, values, np.nan)[:, tested.first :])
+
+    return metric
+
+
+OF_CLASSES: dict[str, Callable[[Any], Measure]] = {
+    "accuracy": accuracy,
+    "micro F1": accuracy,
+    "macro F1": f1,
+    "F1": f1,
+    "mAP": average_precision,
+    "video mAP": video_average_precision,
+    "AUROC": auroc,
+    "weighted kappa": weighted_kappa,
+    **phase_metrics.METRICS,
+}
+OF_MASKS: dict[str, Callable[[Any], Measure]] = {
+    "mDice": _of_masks(lambda own: (2 * own.hits, own.true + own.predicted)),
+    "mIoU": _of_masks(lambda own: (own.hits, own.true + own.predicted - own.hits)),
+    "precision": _of_masks(lambda own: (own.hits, own.predicted)),
+    "recall": _of_masks(lambda own: (own.hits, own.true)),
+}
+
+
+def metrics_of(task: Task | Segmentation) -> dict[str, Callable[[Any], Measure]]:
+    """The first is the one that validation goes by."""
+    names: Sequence[str] = task.metrics
+    if isinstance(task, Task) and not names:
+        names = ("mAP",) if task.multilabel else ("macro F1", "accuracy")
+    known = OF_CLASSES if isinstance(task, Task) else OF_MASKS
+    if unknown := [name for name in names if name not in known]:
+        raise LemonError(f"the task {task.name!r} asks for the metric {unknown[0]!r}; {suggestion(unknown[0], known)}")
+    return {name: known[name] for name in names}

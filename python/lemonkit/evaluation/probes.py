@@ -1,159 +1,157 @@
-"""Trains heads on a benchmark's folds, and scores backbones side by side."""
+"""Scores backbones on a benchmark, with each head that suits each task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel
 
 from lemonkit.errors import LemonError
 from lemonkit.evaluation.config import Evaluation
 from lemonkit.evaluation.features import Extractor
-from lemonkit.evaluation.metrics import Metric, Numbers, metrics_for
-from lemonkit.files import key_of, read_json, write_json
-from lemonkit.images import read_image
-from lemonkit.plugins.evaluation import Benchmark, Features, Head, LabelledImages, Rows, Task, Truth
-from lemonkit.progress import progress_bar
+from lemonkit.evaluation.finetuning import FineTuner
+from lemonkit.evaluation.fitting import Trial, fit_and_test
+from lemonkit.evaluation.folds import Fold, folds_of, is_of_videos
+from lemonkit.evaluation.pictures import FilePictures, file_identity
+from lemonkit.evaluation.problems import Classes, Pixels
+from lemonkit.evaluation.results import BenchmarkResult, Measured, side_by_side
+from lemonkit.evaluation.saved_heads import save_head
+from lemonkit.evaluation.scoring import measure
+from lemonkit.files import atomic, content_key, copy_folder, files_in, key_of, read_json, write_json
+from lemonkit.plugins.evaluation import Benchmark, Head, LabelledImages, Rows, Segmentation, Task
+from lemonkit.plugins.networks import Reads
+from lemonkit.progress import notice
 
-WEIGHTS_AT_ONCE = 4_000_000
-
-
-class Estimate(BaseModel):
-    """A value and its 95% bootstrap interval, over whole videos or cases."""
-
-    value: float
-    low: float
-    high: float
-
-    def text(self, sign: str = "") -> str:
-        return f"{self.value:{sign}.3f} {self.interval(sign)}"
-
-    def interval(self, sign: str = "") -> str:
-        return f"[{self.low:{sign}.3f}, {self.high:{sign}.3f}]"
-
-
-class Score(BaseModel):
-    """`baseline` is the score of guessing without a look at the image.
-
-    With two backbones, `change` is the second less the first, on the same resamples.
-    """
-
-    task: str
-    head: str
-    metric: str
-    baseline: float
-    backbones: dict[str, Estimate]
-    change: Estimate | None
-
-    @property
-    def verdict(self) -> str:
-        if self.change is None:
-            return ""
-        return "better" if self.change.low > 0 else "worse" if self.change.high < 0 else "no clear change"
-
-
-class BenchmarkResult(BaseModel):
-    """`groups` counts the videos or cases that the intervals resample."""
-
-    benchmark: str
-    protocol: str
-    groups: int
-    scores: list[Score]
-
-    @property
-    def caveat(self) -> str:
-        few = " With so few they tend to be too narrow: treat small changes as noise." * (self.groups < 20)
-        return f"Brackets are 95% intervals from resampling the {self.groups} test videos or cases.{few}"
+Pairing = tuple[Task | Segmentation, Head, Reads]
+SCORES, HEAD = "scores.json", "head"
 
 
 def load_benchmark(benchmark: Benchmark, folder: Path) -> LabelledImages:
-    if not folder.is_dir():
+    if not (folder.is_dir() or (folder.is_file() and folder.suffix.lower() in (".csv", ".tsv"))):
         raise LemonError(f"{folder}: no such folder")
     return benchmark.load(folder)
 
 
-def probe(
-    extractors: Sequence[Extractor], name: str, data: LabelledImages, evaluation: Evaluation, cache: Path | None
-) -> BenchmarkResult:
-    images = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in data.paths]
-    key = key_of(
-        [(extractor.label, extractor.identity) for extractor in extractors],
-        [head.record() for head in evaluation.heads],
-        labels_key(data),
-        [name, data.protocol, images, data.groups.tolist(), evaluation.options.resamples, evaluation.seed],
-    )
-    if cache and (cache / f"{key}.json").exists():
-        return BenchmarkResult.model_validate(read_json(cache / f"{key}.json"))
-
-    features = {e.label: e.features(images, lambda row: read_image(data.paths[row])) for e in extractors}
-    scores = []
-    with progress_bar("Fitting probes", len(data.tasks) * len(evaluation.heads)) as bar:
-        for task in data.tasks:
-            for head in evaluation.heads:
-                scores += _score(task, head, features, data, evaluation)
-                bar.advance()
-    groups = len(np.unique(np.concatenate([data.groups[test] for _, test in data.folds])))
-    result = BenchmarkResult(benchmark=name, protocol=data.protocol, groups=groups, scores=scores)
-    if cache:
-        write_json(cache / f"{key}.json", result.model_dump())
-    return result
+def pairings(data: LabelledImages, heads: Sequence[Head]) -> list[Pairing]:
+    found = [(task, head, reads) for task in data.tasks for head in heads if (reads := head.reads(task))]
+    if not found:
+        names = ", ".join(head.name for head in heads)
+        raise LemonError(f"no head of {names} suits this benchmark; `lemon plugins` lists the others")
+    return found
 
 
 def labels_key(data: LabelledImages) -> str:
-    truths = [(task.name, np.packbits(task.truth).tobytes().hex()) for task in data.tasks]
-    return key_of(truths, [[rows.tolist() for rows in fold] for fold in data.folds])
+    def labels(task: Task | Segmentation) -> object:
+        if isinstance(task, Task):
+            return np.packbits(task.truth).tobytes().hex(), task.fps, task.multilabel, dict(task.components)
+        return list(map(file_identity, task.masks)), sorted((task.colours or {}).items()), task.background
+
+    return key_of(
+        [(task.name, list(task.classes), list(task.metrics), labels(task)) for task in data.tasks],
+        [rows.tolist() for part in (*data.folds, data.validation, [data.groups]) for rows in part],
+        [data.pooled, list(data.group_names), data.whole_videos and vars(data.whole_videos)],
+    )
 
 
-def predict(task: Task, head: Head, features: Features, data: LabelledImages) -> tuple[Rows, Numbers]:
-    """The rows that the folds test, and the head's scores for them."""
-    labelled = np.logical_or(task.truth.any(axis=1), task.multilabel)
-    folds = [(train[labelled[train]], test[labelled[test]]) for train, test in data.folds]
-    folds = [(train, test) for train, test in folds if len(train) and len(test)]
-    if not folds:
-        raise LemonError(f"the task {task.name!r} has no fold with labels on both sides")
-    scores = [head.fit(features[train], task.truth[train], task.multilabel)(features[test]) for train, test in folds]
-    return np.concatenate([test for _, test in folds]), np.concatenate(scores)
+def tested_rows(data: LabelledImages) -> Rows:
+    return np.unique(np.concatenate([test for _, test in data.folds]))
 
 
-def _score(
-    task: Task, head: Head, features: dict[str, Features], data: LabelledImages, evaluation: Evaluation
-) -> list[Score]:
-    predictions = {}
-    for label, own in features.items():
-        tested, predictions[label] = predict(task, head, own, data)
-    truth, groups = task.truth[tested], data.groups[tested]
-    prevalence = np.broadcast_to(truth.mean(axis=0), truth.shape)
+class Prober:
+    """One backbone on one benchmark. Each task and head is stored whole, in the extractor's cache."""
 
-    scores = []
-    for name, metric in metrics_for(task.multilabel).items():
-        values = {label: _bootstrap(metric, truth, found, groups, evaluation) for label, found in predictions.items()}
-        first, *others = values.values()
-        scores.append(
-            Score(
-                task=task.name,
-                head=head.name,
-                metric=name,
-                baseline=metric(truth, prevalence, np.ones((1, len(truth))))[0],
-                backbones={label: _estimate(value) for label, value in values.items()},
-                change=_estimate(others[0] - first) if len(others) == 1 else None,
-            )
+    def __init__(self, extractor: Extractor, data: LabelledImages, evaluation: Evaluation) -> None:
+        self._extractor, self._data, self._evaluation = extractor, data, evaluation
+        self._pictures, self.pairings = FilePictures(data.paths, data.times), pairings(data, evaluation.heads)
+
+    def measure(self) -> list[Measured]:
+        return [Measured.model_validate(own) for pair in self.pairings for own in read_json(self._done(pair) / SCORES)]
+
+    def publish_heads(self, folder: Path) -> None:
+        """Copy out the heads that are networks, unless they are there."""
+        for task, head, reads in self.pairings:
+            saved, target = self._done((task, head, reads)) / HEAD, folder / f"{task.name}-{head.name}"
+            if saved.exists() and not (target.exists() and _contents(saved) == _contents(target)):
+                copy_folder(saved, target)
+
+    def trials(self, pairing: Pairing) -> Iterator[tuple[Trial, Path | None]]:
+        """For each fold, with the folder of the backbone if it was fine-tuned."""
+        task, head, reads = pairing
+        evaluation = self._evaluation
+        folds = folds_of(task, self._data, evaluation.options.label_fraction, evaluation.seed)
+        if not evaluation.options.finetune:
+            problem = self._problem(self._extractor, pairing)
+            yield from ((fit_and_test(head, reads, problem, fold, evaluation.seed), None) for fold in folds)
+            return
+        for fold in folds:
+            yield self._tuned(pairing, fold.with_validation(self._data.groups))
+
+    @cached_property
+    def _key(self) -> str:
+        options = self._evaluation.options.model_dump(include={"resamples", "label_fraction"})
+        pictures, tuning = self._pictures.identity(range(len(self._pictures))), self._evaluation.tuning_record()
+        return key_of(
+            self._extractor.identity, pictures, labels_key(self._data), options, tuning, self._evaluation.seed
         )
-    return scores
+
+    def _done(self, pairing: Pairing) -> Path:
+        task, head, _ = pairing
+        folder = self._extractor.cache / key_of(self._key, task.name, head.record())
+        if not folder.exists():
+            trials, backbones = zip(*self.trials(pairing), strict=True)
+            measured = measure(task, head.name, trials, self._data, self._evaluation.options.resamples)
+            with atomic(folder) as partial:
+                write_json(partial / SCORES, [own.model_dump() for own in measured])
+                if trials[0].network and not self._data.whole_videos:
+                    save_head(partial / HEAD, trials[0].network, head, task, self._extractor, backbones[0])
+        return folder
+
+    def _problem(self, extractor: Extractor, pairing: Pairing) -> Classes | Pixels:
+        (task, _, reads), data, device = pairing, self._data, self._evaluation.device
+        if isinstance(task, Segmentation):
+            # One pass serves every head.
+            wanted = [own for _, _, own in self.pairings] if extractor is self._extractor else [reads]
+            depths_of = extractor.encoder.depths
+            maps = extractor.maps(self._pictures, [depth for own in wanted for depth in depths_of(own)])
+            return Pixels(task, data.groups, [maps[depth] for depth in depths_of(reads)], device)
+        if data.whole_videos:
+            return Classes(task, data.groups, extractor.of_videos(data.paths, data.whole_videos), device)
+        return Classes(task, data.groups, extractor.features(self._pictures), device)
+
+    def _tuned(self, pairing: Pairing, fold: Fold) -> tuple[Trial, Path]:
+        """A head that cannot be trained with the backbone is fitted on it, once a linear one has been."""
+        task, head, reads = pairing
+        tuned = FineTuner(self._extractor, self._data, self._evaluation).tune(task, head, reads, fold)
+        problem = self._problem(tuned.extractor, pairing)
+        if tuned.network:
+            return Trial(problem.test(tuned.network, fold.test), tuned.network, tuned.chosen), tuned.folder
+        trial = fit_and_test(head, reads, problem, fold, self._evaluation.seed)
+        return Trial(trial.tested, trial.network, tuned.chosen | trial.chosen), tuned.folder
 
 
-def _bootstrap(metric: Metric, truth: Truth, scores: Numbers, groups: Rows, evaluation: Evaluation) -> Numbers:
-    """The metric on the images as they are, then on each resample. One seed gives every backbone the same ones."""
-    distinct, groups = np.unique(groups, return_inverse=True)
-    rng = np.random.default_rng(evaluation.seed)
-    values = [metric(truth, scores, np.ones((1, len(truth))))]
-    resamples, at_once = evaluation.options.resamples, max(1, WEIGHTS_AT_ONCE // len(truth))
-    for start in range(0, resamples, at_once):
-        chances = np.full(len(distinct), 1 / len(distinct))
-        draws = rng.multinomial(len(distinct), chances, min(at_once, resamples - start))
-        values.append(metric(truth, scores, draws[:, groups].astype(np.float64)))
-    return np.concatenate(values)
+def _contents(folder: Path) -> list[str]:
+    return list(map(content_key, files_in(folder)))
 
 
-def _estimate(values: Numbers) -> Estimate:
-    low, high = np.percentile(values[1:], [2.5, 97.5])
-    return Estimate(value=values[0], low=low, high=high)
+def summarise(
+    name: str,
+    data: LabelledImages,
+    evaluation: Evaluation,
+    measured: Mapping[str, Sequence[Measured]],
+    near_duplicates: Mapping[str, int | None],
+) -> BenchmarkResult:
+    options, tested = evaluation.options, tested_rows(data)
+    if unused := {head.name for head in evaluation.heads} - {own.head for own in next(iter(measured.values()))}:
+        notice(f"Left out, as no task of {name} suits it: {', '.join(sorted(unused))}.")
+    protocol = f"{'fine-tuned' if options.finetune else 'frozen'} backbone; {data.protocol}"
+    if options.label_fraction < 1:
+        share = f"{options.label_fraction:.3%}".replace(".000", "")
+        protocol += f"; trained on {share} of the {'videos' if is_of_videos(data) else 'images'}, validated on all"
+    return BenchmarkResult(
+        benchmark=name,
+        protocol=protocol,
+        groups=len(np.unique(data.groups[tested])),
+        tested=len(tested),
+        near_duplicates=dict(near_duplicates),
+        scores=side_by_side(measured, data.published if options.label_fraction == 1 and not options.finetune else ()),
+    )

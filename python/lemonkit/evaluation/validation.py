@@ -1,63 +1,100 @@
-"""The probes that the trainer calls, and the wall between the data that chooses and the data that tests."""
+"""The probes that pretraining calls, and the wall between the data that chooses and the data that tests."""
 
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from lemonkit.dataset import Dataset, FrameImages
+from lemonkit.dataset import Dataset
 from lemonkit.errors import LemonError
 from lemonkit.evaluation.config import Evaluation
-from lemonkit.evaluation.features import embed_in_batches
+from lemonkit.evaluation.features import Extractor
 from lemonkit.evaluation.label_free import effective_rank
-from lemonkit.evaluation.metrics import macro_f1, mean_average_precision
-from lemonkit.evaluation.probes import labels_key, predict
+from lemonkit.evaluation.pictures import StoredPictures
+from lemonkit.evaluation.probes import Prober, labels_key, pairings, tested_rows
+from lemonkit.evaluation.problems import headline
+from lemonkit.evaluation.scoring import joined
 from lemonkit.files import content_key, key_of
-from lemonkit.images import Picture, read_image
 from lemonkit.plugins.backbones import Encoder
-from lemonkit.plugins.evaluation import Features, LabelledImages
+from lemonkit.plugins.evaluation import LabelledImages, Rows, Segmentation, Task
 from lemonkit.training import Validation
 
 
 def rank_probe(dataset: Dataset, frames: int) -> Callable[[Encoder], float]:
     """The effective rank of the features of evenly spread selected frames."""
     rows = dataset.rows("selected")
-    return partial(_rank_on, dataset.images(rows[:: max(1, -(-len(rows) // frames))]))
+    return partial(_rank_on, StoredPictures(dataset.images(rows[:: max(1, -(-len(rows) // frames))]), ""))
 
 
 def validation_probe(name: str, data: LabelledImages, evaluation: Evaluation) -> Validation:
-    """Its score is the mean over tasks and heads of mAP, or of macro F1 where an image has one class."""
-    with ThreadPoolExecutor() as pool:
-        images = list(pool.map(content_key, data.paths))
-    heads = [head.record() for head in evaluation.heads]
-    identity = {"benchmark": name, "data": key_of(images, labels_key(data)), "heads": heads}
-    return Validation(name, identity, images, partial(_score_on, data, evaluation))
+    """Its score is the mean over tasks and heads of each task's first metric.
+
+    A benchmark with a validation set of its own is scored on that, and its test set is never read.
+    """
+    if data.validation and all(map(len, data.validation)):
+        data = _without_tests(data)
+    frozen = replace(evaluation, options=evaluation.options.model_copy(update={"finetune": False}))
+    heads = [head.record() for _, head, _ in pairings(data, evaluation.heads)]
+    images = _content_keys(data.paths)
+    identity: dict[str, object] = {"benchmark": name, "data": key_of(images, labels_key(data)), "heads": heads}
+    identity["label_fraction"] = evaluation.options.label_fraction
+    return Validation(name, identity, sorted(set(images)), partial(_score_on, data, frozen))
 
 
 def refuse_overlap(chosen_on: Collection[str], test: LabelledImages, remedy: str) -> None:
-    """`chosen_on` are the content keys of validation images."""
+    """`chosen_on` are the content keys of the validation data's files."""
     if seen := set(chosen_on):
-        for row in np.concatenate([rows for _, rows in test.folds]):
-            if content_key(test.paths[row]) in seen:
+        paths = [test.paths[row] for row in tested_rows(test)]
+        for path, key in zip(paths, _content_keys(paths), strict=True):
+            if key in seen:
                 cause = "is in the validation data that chooses the backbone, so it cannot also test it"
-                raise LemonError(f"{test.paths[row]}: {cause}; {remedy}")
+                raise LemonError(f"{path}: {cause}; {remedy}")
 
 
-def _features(encoder: Encoder, count: int, picture: Callable[[int], Picture]) -> Features:
-    return embed_in_batches(encoder, range(count), picture, "in training")
+def _content_keys(paths: Collection[Path]) -> list[str]:
+    with ThreadPoolExecutor() as pool:
+        keys = dict(zip(files := list(set(paths)), pool.map(content_key, files), strict=True))
+    return [keys[path] for path in paths]
 
 
-def _rank_on(images: FrameImages, encoder: Encoder) -> float:
-    return effective_rank(_features(encoder, len(images), images.__getitem__))
+def _without_tests(data: LabelledImages) -> LabelledImages:
+    pairs = [(train, validation) for (train, _), validation in zip(data.folds, data.validation, strict=True)]
+    rows: Rows = np.unique(np.concatenate([part for pair in pairs for part in pair]))
+
+    def narrowed(task: Task | Segmentation) -> Task | Segmentation:
+        if isinstance(task, Task):
+            return replace(task, truth=task.truth[rows])
+        return replace(task, masks=[task.masks[row] for row in rows])
+
+    return replace(
+        data,
+        paths=[data.paths[row] for row in rows],
+        groups=data.groups[rows],
+        times=None if data.times is None else data.times[rows],
+        tasks=list(map(narrowed, data.tasks)),
+        folds=[(np.searchsorted(rows, train), np.searchsorted(rows, validation)) for train, validation in pairs],
+        validation=(),
+    )
+
+
+def _in_training(encoder: Encoder, folder: Path) -> Extractor:
+    return Extractor("in training", lambda: encoder, None, folder)
+
+
+def _rank_on(pictures: StoredPictures, encoder: Encoder) -> float:
+    with TemporaryDirectory() as folder:
+        return effective_rank(_in_training(encoder, Path(folder)).features(pictures))
 
 
 def _score_on(data: LabelledImages, evaluation: Evaluation, encoder: Encoder) -> float:
-    features = _features(encoder, len(data.paths), lambda row: read_image(data.paths[row]))
     scores = []
-    for task in data.tasks:
-        metric = mean_average_precision if task.multilabel else macro_f1
-        for head in evaluation.heads:
-            tested, predicted = predict(task, head, features, data)
-            scores.append(metric(task.truth[tested], predicted, np.ones((1, len(tested))))[0])
+    with TemporaryDirectory() as folder:
+        prober = Prober(_in_training(encoder, Path(folder)), data, evaluation)
+        for pairing in prober.pairings:
+            folds = [trial.tested for trial, _ in prober.trials(pairing)]
+            scores.append(np.mean([headline(pairing[0], own) for own in ([joined(folds)] if data.pooled else folds)]))
     return float(np.mean(scores))

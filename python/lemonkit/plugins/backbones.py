@@ -12,7 +12,10 @@ from torch import Tensor, nn
 
 from lemonkit.errors import LemonError
 from lemonkit.images import Picture, resize
+from lemonkit.plugins.networks import Reads
 from lemonkit.plugins.part import Part
+
+LAST_FOUR = [-4, -3, -2, -1]
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -63,6 +66,26 @@ class Encoder(nn.Module, ABC):
         """Features, and B x patches x `dimensions` tokens. `hide` may replace the embedded patches first."""
         raise LemonError("it has no patch tokens")
 
+    def depths(self, reads: Reads) -> list[int]:
+        """The depths of the maps that a head reads, counted back from -1, the last."""
+        return {"last-map": [-1], "last-maps": LAST_FOUR, "spread-maps": LAST_FOUR}.get(reads, [])
+
+    def maps(self, normalised: Tensor, depths: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
+        """Features, and a B x C x h x w map at each of the ascending `depths`, from one pass."""
+        raise LemonError("the backbone gives no feature maps, so it cannot segment")
+
+    def outputs(self, pixels: Tensor, depths: Sequence[int]) -> tuple[Tensor, dict[int, Tensor]]:
+        """Features of B x 3 x H x W bytes, and their maps by depth."""
+        if not depths:
+            return self(pixels), {}
+        features, maps = self.maps(self.normalise(pixels), depths)
+        return features, dict(zip(depths, maps, strict=True))
+
+    def pixels(self, pictures: Sequence[Picture]) -> Tensor:
+        """A batch on the device, of pictures of any size, each squashed to the input size."""
+        batch = torch.from_numpy(np.stack([resize(picture, self.size, self.size) for picture in pictures]))
+        return batch.to(self.mean.device).permute(0, 3, 1, 2)
+
     def normalise(self, pixels: Tensor) -> Tensor:
         return (pixels - self.mean) / self.std
 
@@ -72,9 +95,7 @@ class Encoder(nn.Module, ABC):
 
     @torch.inference_mode()
     def embed(self, pictures: Sequence[Picture]) -> NDArray[np.float32]:
-        """Features of pictures of any size, each squashed to the input size."""
-        batch = torch.from_numpy(np.stack([resize(picture, self.size, self.size) for picture in pictures]))
-        features: Tensor = self(batch.to(self.mean.device).permute(0, 3, 1, 2))
+        features: Tensor = self(self.pixels(pictures))
         return features.float().cpu().numpy()
 
 
@@ -85,6 +106,11 @@ class Backbone(Part):
 
     @abstractmethod
     def load(self) -> Encoder: ...
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the seed may decide its weights. If not, all seeds share its cached features."""
+        return True
 
     def outline(self) -> Encoder:
         """The same network, to check that it suits a method. Override it if the weights are slow to get."""

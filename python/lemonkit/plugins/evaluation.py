@@ -1,14 +1,18 @@
-"""Benchmarks supply labelled images and splits. Heads learn the labels from frozen features."""
+"""Benchmarks supply labelled images and splits. Heads learn the labels from a backbone's features."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lemonkit.plugins.part import Part
+from lemonkit.errors import LemonError
+from lemonkit.images import read_image
+from lemonkit.plugins.networks import Network, Reads, Schedule, Shape
+from lemonkit.plugins.part import Part, Placed
 
 Features = NDArray[np.float32]
 Rows = NDArray[np.intp]
@@ -18,26 +22,93 @@ Predictor = Callable[[Features], NDArray[np.float64]]
 
 @dataclass(frozen=True)
 class Task:
-    """`truth` is images x classes. Unless `multilabel`, an image has one class, or none to be left out."""
+    """`truth` is images x classes. Unless `multilabel`, an image has one class, or none to be left out.
+
+    `metrics` are named in `lemonkit.evaluation.metrics`; the first is the one that validation goes by.
+    With `fps`, each group is a video, whose rows follow each other at that rate.
+    Each of `components` maps the classes to coarser ones, which are scored too.
+    """
 
     name: str
     classes: Sequence[str]
     truth: Truth
     multilabel: bool
+    metrics: Sequence[str] = ()
+    fps: float | None = None
+    components: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """`colours` maps a mask's 0xRRGGBB to a class, or to IGNORE. Without it, light is class 1 and dark is class 0.
+
+    With `background`, class 0 is learnt but not scored.
+    """
+
+    name: str
+    classes: Sequence[str]
+    masks: Sequence[Path]
+    colours: Mapping[int, int] | None = None
+    background: bool = True
+    metrics: Sequence[str] = ("mDice", "mIoU", "precision", "recall")
+
+    def mask(self, row: int) -> NDArray[np.uint8]:
+        picture = read_image(self.masks[row])
+        if self.colours is None:
+            return np.asarray(picture.sum(axis=2, dtype=np.uint16) > 3 * 127, np.uint8)
+        known, packed = np.array(sorted(self.colours)), packed_colours(picture)
+        places = np.searchsorted(known, packed).clip(max=len(known) - 1)
+        if (strays := packed[known[places] != packed]).size:
+            raise LemonError(f"{self.masks[row]}: has the colour #{strays[0]:06x}, which is no class")
+        return np.asarray(np.take([self.colours[colour] for colour in known], places), np.uint8)
+
+
+def packed_colours(picture: NDArray[np.uint8]) -> NDArray[np.int32]:
+    red, green, blue = np.moveaxis(picture, 2, 0).astype(np.int32)
+    return np.asarray(red << 16 | green << 8 | blue, np.int32)
+
+
+@dataclass(frozen=True)
+class Published:
+    """Someone's figure for a frozen backbone with all labels, under this very protocol."""
+
+    task: str
+    head: str
+    metric: str
+    backbone: str
+    value: float
+    credit: str
+
+
+@dataclass(frozen=True)
+class WholeVideos:
+    """Each path is a video. Its frames are sampled at `fps`, and weighted by their nearest `neighbours`."""
+
+    fps: float
+    neighbours: int
 
 
 @dataclass(frozen=True)
 class LabelledImages:
-    """`folds` are (training rows, test rows); a row is tested at most once.
+    """`folds` are (training rows, test rows), and `validation` may give each fold rows that are in neither.
 
-    Images of one patient or video share a number in `groups`. `protocol` describes the split to a reader.
+    If `pooled`, a row is tested at most once, and the folds are scored together. Otherwise their scores are averaged.
+    Images of one patient or video share a number in `groups`, which `group_names` may name.
+    Where `times` is a number and not NaN, the path is a video, and the image is its frame at that second.
+    `protocol` describes the split to a reader.
     """
 
     paths: Sequence[Path]
     groups: NDArray[np.intp]
     folds: Sequence[tuple[Rows, Rows]]
-    tasks: Sequence[Task]
+    tasks: Sequence[Task | Segmentation]
     protocol: str
+    validation: Sequence[Rows] = ()
+    pooled: bool = True
+    group_names: Sequence[str] = ()
+    times: NDArray[np.float64] | None = None
+    whole_videos: WholeVideos | None = None
+    published: Sequence[Published] = ()
 
 
 class Benchmark(Part):
@@ -49,11 +120,26 @@ class Benchmark(Part):
     def load(self, folder: Path) -> LabelledImages: ...
 
 
-class Head(Part):
-    """A probe on frozen features."""
+class Head(Placed):
+    """A probe. One that reads features needs only `fit`. Any other needs `network` and `schedule`."""
 
     kind = "head"
 
-    @abstractmethod
+    def reads(self, task: Task | Segmentation) -> Reads | None:
+        """None if it does not suit the task."""
+        return "features" if isinstance(task, Task) else None
+
+    def variants(self) -> Sequence[Self]:
+        """What a benchmark's validation data chooses among, for a head that reads features."""
+        return [self]
+
     def fit(self, features: Features, truth: Truth, multilabel: bool) -> Predictor:
         """A function from features to one score a class, from 0 to 1. A class may have no example."""
+        raise NotImplementedError
+
+    def network(self, shape: Shape) -> Network | None:
+        """An untrained network, if this head is one."""
+        return None
+
+    def schedule(self) -> Schedule:
+        raise NotImplementedError

@@ -4,17 +4,17 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Protocol, Self
+from typing import ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PrivateAttr
+from pydantic import Field
 
 from lemon_core import VideoInfo
 from lemonkit.errors import LemonError
 from lemonkit.images import Boxes, Picture
 from lemonkit.plugins.labels import Labels, Naming
-from lemonkit.plugins.part import Part
+from lemonkit.plugins.part import Placed
 
 Mask = NDArray[np.bool_]
 Scores = NDArray[np.float32]
@@ -86,21 +86,11 @@ class Examples(Protocol):
         """The image or video of each example. Only folders have them."""
 
 
-class Filter(Part):
+class Filter(Placed):
     """A step of curation. Subclass one of the kinds below."""
 
     kind = "filter"
     embedder: ClassVar[str | None] = None  # the backbone whose embeddings it was fitted on, if any
-    _device: str = PrivateAttr("cpu")
-
-    @property
-    def device(self) -> str:
-        """Where its model should run."""
-        return self._device
-
-    def on(self, device: str) -> Self:
-        self._device = device
-        return self
 
     def fit(self, examples: Examples, output: Path, seed: int) -> dict[str, float]:
         """Write a file for the `weights` option, and return figures to show."""

@@ -57,3 +57,17 @@ class Part(Options):
         """What data sets and runs keep of this part."""
         entry = self._entry
         return {"name": entry.name, "package": entry.package, "version": entry.version, "options": self.settings()}
+
+
+class Placed(Part):
+    """A component that is told where its model should run."""
+
+    _device: str = PrivateAttr("cpu")
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    def on(self, device: str) -> Self:
+        self._device = device
+        return self

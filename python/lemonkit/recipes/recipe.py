@@ -6,7 +6,7 @@ from pydantic import Field
 from pydantic_core import to_jsonable_python
 
 from lemonkit.curation import CurateOptions, Curation
-from lemonkit.evaluation import EvaluateOptions, Evaluation
+from lemonkit.evaluation import EvaluateOptions, Evaluation, FinetuneOptions
 from lemonkit.options import Options
 from lemonkit.plugins import registry
 from lemonkit.plugins.backbones import Backbone
@@ -26,6 +26,7 @@ class Recipe(Options):
     curate: CurateOptions
     pretrain: PretrainOptions
     evaluate: EvaluateOptions
+    finetune: FinetuneOptions
     filter: ByName = Field(default_factory=dict)
     augmentation: ByName = Field(default_factory=dict)
     backbone: ByName = Field(default_factory=dict)
@@ -62,6 +63,5 @@ class Recipe(Options):
         return Pretraining(options, Backbone.named(options.backbone, self.backbone), *parts, self.seed)
 
     def evaluation(self) -> Evaluation:
-        return Evaluation(
-            self.evaluate, [self.part(Head, name) for name in dict.fromkeys(self.evaluate.heads)], self.seed
-        )
+        heads = [self.part(Head, name).on(self.device) for name in dict.fromkeys(self.evaluate.heads)]
+        return Evaluation(self.evaluate, heads, self.finetune.for_trainer(self.pretrain), self.seed, self.device)

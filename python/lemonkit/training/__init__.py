@@ -2,14 +2,18 @@
 
 from lemonkit.training.checks import check_pretraining
 from lemonkit.training.choice import Choice, Probes, Validation, chosen_on
-from lemonkit.training.config import Pretraining, PretrainOptions
-from lemonkit.training.job import train
-from lemonkit.training.provenance import forget_pictures, trainings_on
+from lemonkit.training.config import EXECUTION, Pretraining, PretrainOptions
+from lemonkit.training.feed import Batch, Feed
+from lemonkit.training.job import train, train_on
+from lemonkit.training.provenance import forget_pictures, pretraining_set, trainings_on
 from lemonkit.training.ranks import choose_device, world_size
 from lemonkit.training.run import Run
 
 __all__ = [
+    "EXECUTION",
+    "Batch",
     "Choice",
+    "Feed",
     "PretrainOptions",
     "Pretraining",
     "Probes",
@@ -19,7 +23,9 @@ __all__ = [
     "choose_device",
     "chosen_on",
     "forget_pictures",
+    "pretraining_set",
     "train",
+    "train_on",
     "trainings_on",
     "world_size",
 ]

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from lemonkit.errors import LemonError
-from lemonkit.training.config import Pretraining
+from lemonkit.training.config import Pretraining, PretrainOptions
 from lemonkit.training.ranks import world_size
 
 
 def check_pretraining(pretraining: Pretraining, device: str) -> None:
-    _check_ranks(pretraining, device)
+    check_ranks(pretraining.options, device)
     options, encoder = pretraining.options, pretraining.backbone.outline().eval()
     try:
         if options.drop_path:
@@ -31,8 +31,7 @@ def check_pretraining(pretraining: Pretraining, device: str) -> None:
             raise LemonError(f"the backbone {names} views of {width}x{height}: {error}") from error
 
 
-def _check_ranks(pretraining: Pretraining, device: str) -> None:
-    options = pretraining.options
+def check_ranks(options: PretrainOptions, device: str) -> None:
     if options.devices > 1:
         if world_size() > 1:
             raise LemonError("--devices launches the ranks itself; leave it out under torchrun")

@@ -28,13 +28,13 @@ class Validation:
 class Probes:
     """The trainer's callbacks. They are sent to other processes, so they must pickle."""
 
-    effective_rank: Callable[[Encoder], float]
+    effective_rank: Callable[[Encoder], float] | None
     validation: Validation | None = None
 
 
 class Candidate(BaseModel):
     step: int
-    effective_rank: float
+    effective_rank: float | None
     validation: float | None = None
 
 
@@ -49,8 +49,8 @@ class Choice(BaseModel):
     def chosen(self) -> Candidate:
         if self.validation:
             return max(self.candidates, key=lambda candidate: candidate.validation or 0)
-        least = self.least_rank * self.candidates[0].effective_rank
-        return [candidate for candidate in self.candidates if candidate.effective_rank >= least][-1]
+        least = self.least_rank * (self.candidates[0].effective_rank or 0)
+        return [candidate for candidate in self.candidates if (candidate.effective_rank or 0) >= least][-1]
 
     @property
     def reason(self) -> str:

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from lemonkit.options import Options
-from lemonkit.plugins.backbones import Backbone
-from lemonkit.plugins.training import Augmentation, Objective
+from lemonkit.plugins.backbones import Backbone, Encoder
+from lemonkit.plugins.training import Augmentation, Learner, Objective
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 # These say how the work is done, and may change when a run resumes.
@@ -59,6 +59,22 @@ class PretrainOptions(Options):
         return {"none": 1.0, "linear": ratio, "sqrt": math.sqrt(ratio)}[self.rate_scaling]
 
 
+class Plan(Protocol):
+    """What the trainer trains. It is sent to other processes, so it must pickle."""
+
+    @property
+    def options(self) -> PretrainOptions: ...
+
+    @property
+    def seed(self) -> int: ...
+
+    def steps(self, frames: int) -> int: ...
+
+    def encoder(self) -> Encoder: ...
+
+    def learner(self, encoder: Encoder) -> Learner: ...
+
+
 @dataclass(frozen=True)
 class Pretraining:
     """The options, and the parts that they name."""
@@ -73,6 +89,12 @@ class Pretraining:
         options = self.options
         for_epochs = math.ceil(options.epochs * frames / options.batch_size)
         return options.steps or min(max(for_epochs, options.least_steps), options.most_steps)
+
+    def encoder(self) -> Encoder:
+        return self.backbone.load()
+
+    def learner(self, encoder: Encoder) -> Learner:
+        return self.objective.build(encoder)
 
     def record(self, frames: int) -> dict[str, Any]:
         """All that decides the trained weights, besides the data."""

@@ -1,5 +1,6 @@
 """Takes a training from its data set to its published backbone, on however many ranks."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -9,8 +10,10 @@ from lemonkit.errors import LemonError
 from lemonkit.files import locked
 from lemonkit.progress import notice
 from lemonkit.training.batches import Batches
+from lemonkit.training.checks import check_ranks
 from lemonkit.training.choice import Probes
-from lemonkit.training.config import Pretraining
+from lemonkit.training.config import Plan, Pretraining
+from lemonkit.training.feed import Feed
 from lemonkit.training.frames import TrainingFrames, find_pools
 from lemonkit.training.launch import launch
 from lemonkit.training.ranks import join_ranks
@@ -26,24 +29,37 @@ def train(dataset: Dataset, output: Path, pretraining: Pretraining, probes: Prob
     videos = dataset.frames["video"].take(dataset.rows("kept")).unique().to_pylist()
     record = pretraining.record(len(frames.anchors)) | {"validation": probes.validation and probes.validation.identity}
     run = Run(output, dataset.fingerprint, record, videos)
-    batches = Batches(frames, augmentation, run.pools, options.batch_size, pretraining.seed)
+    batches = Batches(options.batch_size, pretraining.seed, frames, augmentation, run.pools)
 
-    def prepare() -> bool:
-        held.enter_context(locked(output))
-        if run.finished:
-            notice("The backbone is up to date.")
-            return False
+    def prepare() -> None:
         note_run(dataset.path, output)
+        run.note_dataset(dataset.path)
         if augmentation.companions:
             find_pools(dataset, frames.anchors, augmentation, run.pools)
-        return True
+
+    train_on(pretraining, batches, probes, run, device, prepare)
+    return run
+
+
+def train_on(
+    plan: Plan, feed: Feed, probes: Probes, run: Run, device: str, prepare: Callable[[], None] = lambda: None
+) -> None:
+    """The leader alone calls `prepare`, and only if there is training left to do."""
+    check_ranks(plan.options, device)
+
+    def begin() -> bool:
+        held.enter_context(locked(run.path))
+        if run.finished:
+            notice("The backbone is up to date.")
+        else:
+            prepare()
+        return not run.finished
 
     with join_ranks(device) as rank, ExitStack() as held:
-        if rank.by_leader(prepare):
-            work = partial(fit, pretraining, batches, probes, run)
-            if options.devices > 1:
-                launch(work, options.devices, device)
+        if rank.by_leader(begin):
+            work = partial(fit, plan, feed, probes, run)
+            if plan.options.devices > 1:
+                launch(work, plan.options.devices, device)
             else:
                 work(rank)
         rank.by_leader(run.publish)
-    return run

@@ -19,7 +19,7 @@ class Journal:
         self._run.begin(steps_done)
         with (
             SummaryWriter(self._run.tensorboard, purge_step=steps_done and steps_done + 1) as self._board,
-            progress_bar("Pretraining", self._steps, steps_done) as self._bar,
+            progress_bar("Training", self._steps, steps_done) as self._bar,
         ):
             yield
 

@@ -1,10 +1,27 @@
-"""What a run was trained on, for the withdrawal of a case."""
+"""What a run was trained on, for evaluation and for the withdrawal of a case."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
+from lemonkit.dataset import Dataset, open_as_stored
+from lemonkit.errors import LemonError
 from lemonkit.files import discard, read_json
-from lemonkit.training.run import MANIFEST
+from lemonkit.training.run import DATASET, EXPORTS, MANIFEST
+
+
+def pretraining_set(backbone: Path) -> Dataset | None:
+    """The data set of a run's backbone folder, if it is still where it was, and unchanged."""
+    run = backbone.resolve().parent
+    if backbone.resolve().name not in EXPORTS or not (run / MANIFEST).is_file():
+        return None
+    manifest = read_json(run / MANIFEST)
+    noted = run / "training" / str(manifest.get("training")) / DATASET
+    with suppress(LemonError):
+        dataset = open_as_stored(run / (read_json(noted) if noted.exists() else "dataset"))
+        if dataset.fingerprint == manifest.get("dataset"):
+            return dataset
+    return None
 
 
 def trainings_on(run: Path, videos: Collection[str], fingerprint: str) -> list[bool | None]:

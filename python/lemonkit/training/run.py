@@ -5,19 +5,19 @@ destroys nothing. `backbone/`, `last/` and `run.json` are those of the one that 
 """
 
 import json
-import shutil
+import os
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from lemonkit.errors import LemonError
-from lemonkit.files import atomic, discard, key_of, read_json, read_manifest, write_json
+from lemonkit.files import atomic, copy_folder, discard, key_of, read_json, read_manifest, write_json
 from lemonkit.plugins.backbones import Encoder
 from lemonkit.training.choice import CHOSEN_ON, Choice
 
 FORMAT = 2
-MANIFEST = "run.json"
+MANIFEST, DATASET = "run.json", "dataset-path.json"
 EXPORTS = ("backbone", "last")
 
 
@@ -59,6 +59,10 @@ class Run:
         lines = self._log.read_text().split("\n")[:-1] if self._log.exists() else []
         return [json.loads(line) for line in lines]
 
+    def note_dataset(self, dataset: Path) -> None:
+        """The path is relative, and survives a move of both."""
+        write_json(self._folder / DATASET, os.path.relpath(dataset.resolve(), self.path.resolve()))
+
     def begin(self, steps_done: int) -> None:
         """Forget what was logged after the checkpoint from which training goes on."""
         self._describe(self._folder)
@@ -93,8 +97,7 @@ class Run:
         if not (current and self.backbone.exists() and self.last.exists()):
             write_json(manifest, {"format": FORMAT, "training": None})
             for name in EXPORTS:
-                with atomic(self.path / name) as partial:
-                    shutil.copytree(self._folder / name, partial)
+                copy_folder(self._folder / name, self.path / name)
             self._describe(self.path)
 
     def _describe(self, folder: Path) -> None:

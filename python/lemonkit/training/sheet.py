@@ -6,19 +6,17 @@ import numpy as np
 
 from lemonkit.files import atomic
 from lemonkit.images import encode_jpeg, resize
-from lemonkit.training.batches import Batches
+from lemonkit.training.feed import Feed
 
 FRAMES, CELL, GAP = 8, 128, 4
 
 
-def write_sheet(path: Path, batches: Batches) -> None:
+def write_sheet(path: Path, batches: Feed) -> None:
     """A row a frame: the frame itself, and then its views, to scale with each other."""
-    draws = range(FRAMES)
     rows = []
-    for draw, frames in zip(draws, batches.drawn(draws), strict=True):
-        views = batches.views(draw, frames)
+    for frame, *views in map(batches.shown, range(FRAMES)):
         scale = CELL / max(max(view.shape[:2]) for view in views)
-        cells = [resize(batches.frames.images[frames[0]], CELL, CELL)]
+        cells = [resize(frame, CELL, CELL)]
         cells += [resize(view, round(scale * view.shape[1]), round(scale * view.shape[0])) for view in views]
         padded = [np.pad(cell, [(0, CELL + GAP - len(cell)), (0, GAP), (0, 0)], constant_values=255) for cell in cells]
         rows.append(np.hstack(padded))

@@ -5,8 +5,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from lemonkit.plugins.backbones import Encoder, has_fast_bf16
-from lemonkit.training.batches import Batch, derived_seed
-from lemonkit.training.config import Pretraining
+from lemonkit.training.config import Plan
+from lemonkit.training.feed import Batch, derived_seed
 from lemonkit.training.optimiser import build_optimiser, follow_schedules, layer_rates
 from lemonkit.training.parallel import Parallel, whole
 from lemonkit.training.ranks import Rank
@@ -15,13 +15,13 @@ from lemonkit.training.ranks import Rank
 class Stepper:
     """Holds the learner and its optimiser, for a run of `steps`."""
 
-    def __init__(self, pretraining: Pretraining, encoder: Encoder, steps: int, rank: Rank) -> None:
-        options = self._options = pretraining.options
-        self._seed, self._steps, self._rank = pretraining.seed, steps, rank
+    def __init__(self, plan: Plan, encoder: Encoder, steps: int, rank: Rank) -> None:
+        options = self._options = plan.options
+        self._seed, self._steps, self._rank = plan.seed, steps, rank
         self._halved = has_fast_bf16(rank.device) if options.precision == "auto" else options.precision == "bf16"
         if options.drop_path:
             encoder.drop_paths(options.drop_path)
-        self.learner = pretraining.objective.build(encoder).train()
+        self.learner = plan.learner(encoder).train()
         rates = layer_rates(self.learner, options)
         self._parallel = Parallel(self.learner, options, rank)
         self.optimiser = build_optimiser(self.learner, rates, options)

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 from lemonkit.errors import LemonError
 from lemonkit.plugins.backbones import Encoder
 from lemonkit.progress import notice
-from lemonkit.training.batches import Batches
 from lemonkit.training.checkpoint import Checkpoints
 from lemonkit.training.choice import Candidate, Choice, Probes
-from lemonkit.training.config import Pretraining
+from lemonkit.training.config import Plan
+from lemonkit.training.feed import Feed
 from lemonkit.training.journal import Journal
 from lemonkit.training.launch import on_sigterm
 from lemonkit.training.parallel import copy_whole
@@ -33,9 +33,9 @@ class State(BaseModel):
     choice: Choice
 
 
-def fit(pretraining: Pretraining, batches: Batches, probes: Probes, run: Run, rank: Rank) -> None:
+def fit(plan: Plan, batches: Feed, probes: Probes, run: Run, rank: Rank) -> None:
     try:
-        _Trainer(pretraining, replace(batches, rank=rank.number, ranks=rank.count), probes, run, rank).fit()
+        _Trainer(plan, replace(batches, rank=rank.number, ranks=rank.count), probes, run, rank).fit()
     except torch.OutOfMemoryError:
         remedies = (
             'raise pretrain.accumulation, or set pretrain.activation_checkpointing=true or pretrain.parallel="fsdp"'
@@ -44,19 +44,19 @@ def fit(pretraining: Pretraining, batches: Batches, probes: Probes, run: Run, ra
 
 
 class _Trainer:
-    def __init__(self, pretraining: Pretraining, batches: Batches, probes: Probes, run: Run, rank: Rank) -> None:
-        options = self._options = pretraining.options
+    def __init__(self, plan: Plan, batches: Feed, probes: Probes, run: Run, rank: Rank) -> None:
+        options = self._options = plan.options
         self._batches, self._probes, self._run, self._rank = batches, probes, run, rank
-        self._steps = pretraining.steps(len(batches.frames.anchors))
+        self._steps = plan.steps(batches.count)
         self._probed = {round(self._steps * number / options.probes) for number in range(1, options.probes + 1)}
         self._stop_asked = False
         self._journal = Journal(run, self._steps)
 
-        torch.manual_seed(pretraining.seed)
-        encoder = pretraining.backbone.load()
+        torch.manual_seed(plan.seed)
+        encoder = plan.encoder()
         # Probes and exports use this plain copy, which is neither sharded nor compiled.
         self._plain: Encoder | None = copy.deepcopy(encoder).eval() if rank.leads else None
-        self._stepper = Stepper(pretraining, encoder, self._steps, rank)
+        self._stepper = Stepper(plan, encoder, self._steps, rank)
         self._checkpoints = Checkpoints(run.checkpoints, self._stepper.learner, self._stepper.optimiser, rank)
         # Random weights are nothing to fall back on.
         least_rank = options.least_rank * encoder.pretrained
@@ -120,7 +120,8 @@ class _Trainer:
         step, choice, validation = self._state.steps_done, self._state.choice, self._probes.validation
         encoder = self._plain.to(self._rank.device)
         score = validation.score(encoder) if validation else None
-        candidate = Candidate(step=step, effective_rank=self._probes.effective_rank(encoder), validation=score)
+        spread = self._probes.effective_rank(encoder) if self._probes.effective_rank else None
+        candidate = Candidate(step=step, effective_rank=spread, validation=score)
         encoder.cpu()
         choice.candidates.append(candidate)
         self._journal.probe(candidate)

@@ -44,8 +44,12 @@ class Timm(Backbone):
         files = sorted(file for file in self._folder.iterdir() if file.is_file())
         return super().settings() | {"model": LOCAL + "-".join(map(content_key, files))}
 
+    @property
+    def is_random(self) -> bool:
+        return not (self.pretrained or self._folder)
+
     def load(self) -> Encoder:
-        return self._explained(with_weights=self.pretrained or self._folder is not None)
+        return self._explained(with_weights=not self.is_random)
 
     def outline(self) -> Encoder:
         with torch.device("meta"):
@@ -89,6 +93,10 @@ class Untrained(Backbone):
 
 class DinoV2Small(Backbone):
     """It has no options, because the built-in gate is fitted to exactly this embedding."""
+
+    @property
+    def is_random(self) -> bool:
+        return False
 
     def load(self) -> Encoder:
         return self._timm().load()

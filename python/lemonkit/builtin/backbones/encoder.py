@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from timm.models.metaformer import StarReLU
 from torch import Tensor, nn
 
 from lemonkit.plugins.backbones import Encoder
+from lemonkit.plugins.networks import Reads
 
 DROP_PATHS = ("drop_path", "drop_path1", "drop_path2")
 # In an exported config: the model is timm's, but with ReLU for StarReLU.
@@ -74,6 +75,19 @@ class TimmEncoder(Encoder):
         with self.model.patch_embed.register_forward_hook(replace):
             tokens = self.model.forward_features(normalised.contiguous(memory_format=torch.channels_last))
         return self.model.forward_head(tokens), tokens[:, self.model.num_prefix_tokens :]
+
+    def depths(self, reads: Reads) -> list[int]:
+        """A ConvNet's depths are its stages, and a ViT's are its blocks."""
+        if reads == "spread-maps" and self.patch_size:
+            return [-1 - len(self.blocks()) * quarters // 4 for quarters in (3, 2, 1, 0)]
+        return super().depths(reads)
+
+    def maps(self, normalised: Tensor, depths: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
+        if not hasattr(self.model, "forward_intermediates"):
+            return super().maps(normalised, depths)
+        pixels = normalised.contiguous(memory_format=torch.channels_last)
+        last, maps = self.model.forward_intermediates(pixels, list(depths), norm=True, output_fmt="NCHW")
+        return self.model.forward_head(last), maps
 
     def layers(self) -> list[list[nn.Parameter]]:
         groups = group_parameters(self.model, self.model.group_matcher(coarse=False), return_values=True)

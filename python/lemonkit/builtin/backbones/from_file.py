@@ -25,6 +25,10 @@ class FromFile(Backbone):
     mean: Colour = IMAGENET_DEFAULT_MEAN
     std: Spread = IMAGENET_DEFAULT_STD
 
+    @property
+    def is_random(self) -> bool:
+        return False
+
     def load(self) -> Encoder:
         stored = read_weights(self.model)
         if DECODER in stored and self.name == "file" and "mean" not in self.model_fields_set:

@@ -1,0 +1,95 @@
+"""Finds a data set's files in the folder that the user names, and the frames that its labels refer to."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import lemon_core as lc
+from lemonkit.errors import LemonError
+from lemonkit.images import IMAGE_SUFFIXES
+from lemonkit.tabular import plain
+
+NESTING = 3  # folders that unpacking may put around a data set
+LAST_NUMBER = re.compile(r"(\d{1,12})\D*$", re.ASCII)
+SLACK = 1.0  # seconds by which labels may outlast a video
+
+
+def visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+
+
+def images_in(path: Path) -> list[Path]:
+    if path.is_dir():
+        return [image for entry in visible(path) for image in images_in(entry)]
+    return [path] if path.suffix.lower() in IMAGE_SUFFIXES else []
+
+
+def look_for(folder: Path, name: str) -> Path | None:
+    """The least deep file or folder of that name, whatever its letter case and punctuation."""
+    level = [folder]
+    for _ in range(NESTING + 1):
+        entries = [entry for parent in level for entry in visible(parent)]
+        if found := [entry for entry in entries if plain(entry.name) == plain(name)]:
+            if len(found) > 1:
+                raise LemonError(f"{folder}: holds both {found[0]} and {found[1]}; name the folder of one")
+            return found[0]
+        level = [entry for entry in entries if os.path.isdir(entry)]  # noqa: PTH112
+    return None
+
+
+def find(folder: Path, name: str, hint: str = "") -> Path:
+    if not (found := look_for(folder, name)):
+        raise LemonError(f"{folder}: holds no {name}{hint and '; '}{hint}")
+    return found
+
+
+def number_in(name: str) -> int | None:
+    return int(match[1]) if (match := LAST_NUMBER.search(name)) else None
+
+
+def numbered(files: Iterable[Path]) -> dict[int, Path]:
+    """By the last number in their names."""
+    found: dict[int, Path] = {}
+    for file in files:
+        if (number := number_in(file.stem)) is not None and found.setdefault(number, file) != file:
+            raise LemonError(f"{file}: has the same number as {found[number].name}")
+    return dict(sorted(found.items()))
+
+
+def shortfall(found: int, released: int, what: str) -> str:
+    """For the protocol."""
+    return "" if found == released else f"; NOT the released data set, which has {released:,} {what}, not {found:,}"
+
+
+@dataclass(frozen=True)
+class Stills:
+    """Where a video's labelled frames are: in image files, with times of NaN, or at times in its file."""
+
+    paths: Sequence[Path]
+    times: NDArray[np.float64]
+
+
+def stills_in_folder(folder: Path, numbers: Iterable[int], places: Sequence[str]) -> Stills:
+    """`places` say where each frame is listed."""
+    images = numbered(images_in(folder))
+    for number, place in zip(numbers := list(numbers), places, strict=True):
+        if number not in images:
+            raise LemonError(f"{place}: frame {number} has no image in {folder}")
+    return Stills([images[number] for number in numbers], np.full(len(numbers), np.nan))
+
+
+def stills_in_video(video: Path, seconds: NDArray[np.float64], places: Sequence[str]) -> Stills:
+    try:
+        info = lc.probe(video)
+    except lc.VideoError as error:
+        raise LemonError(f"{places[0]}: {video}: {error.cause}") from None
+    if late := np.flatnonzero(seconds > info.duration + SLACK).tolist():
+        raise LemonError(f"{places[late[0]]}: is at {seconds[late[0]]:.1f} s, but {video} lasts {info.duration:.1f} s")
+    # Just into the frame, so that rounding cannot pick the one before.
+    frame = 1 / (info.fps or 25)
+    return Stills([video] * len(seconds), np.clip(seconds + frame / 4, 0, max(info.duration - frame / 2, 0)))

@@ -1,0 +1,139 @@
+"""The user's own table of images, or of times in videos."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+from sklearn.model_selection import GroupKFold
+
+from lemonkit.builtin.benchmarks.finding import stills_in_video, visible
+from lemonkit.builtin.benchmarks.splits import cases_by_name, grouped
+from lemonkit.errors import LemonError
+from lemonkit.images import IMAGE_SUFFIXES
+from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Rows, Task
+from lemonkit.tabular import plain, read_records
+
+HEADINGS = {
+    "path": ("path", "filepath", "file", "filename", "image", "video"),
+    "label": ("label", "class", "phase"),
+    "labels": ("labels", "classes"),
+    "time": ("time", "seconds", "times", "timestamp"),
+    "case": ("case", "caseid", "patient", "patientid"),
+    "split": ("split", "set"),
+}
+PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
+TIME = re.compile(r"(?:(?:(\d{1,3}):)?(\d{1,4}):)?(\d{1,7}(?:[.,]\d+)?)", re.ASCII)
+Record = tuple[str, dict[str, str]]
+
+
+class Table(Benchmark):
+    """`label` has one class a row. `labels` has any number, separated by semicolons, commas or bars."""
+
+    folds: int = Field(5, ge=2)
+
+    def load(self, folder: Path) -> LabelledImages:
+        table = _table_in(folder)
+        records = list(read_records(table, HEADINGS))
+        if not records or not {"label", "labels"} & records[0][1].keys():
+            raise LemonError(f"{table}: has no {'`label` or `labels` column' if records else 'rows'}")
+        located = sorted(((_file(table, *each), _seconds(*each), each) for each in records), key=lambda each: each[:2])
+        paths, seconds, records = map(list, zip(*located, strict=True))
+        times = _times(paths, np.array(seconds), records)
+        cases, basis = _cases(table, paths, times, records)
+        groups, names = grouped(cases, paths, times)
+        task = _task(table, records, _rate(paths, np.array(seconds), groups))
+
+        if "split" in records[0][1]:
+            train, validation, test = _parts(table, records)
+            shared = np.isin(groups[test], groups[np.concatenate([train, validation])]).sum()
+            folds, split = [(train, test)], f"the given split; {shared} test images share a case or a copy with others"
+        else:
+            if len(names) < 2:
+                raise LemonError(f"{table}: all its rows are of one case ({basis}), so none can be tested fairly")
+            folds, validation = list(GroupKFold(min(self.folds, len(names))).split(paths, groups=groups)), np.arange(0)
+            split = f"{len(folds)} folds that keep each case and all copies of an image on one side"
+        protocol = f"{len(paths)} images in {len(task.classes)} classes; {split}; {basis}"
+        validations = [validation] if len(validation) else []
+        return LabelledImages(paths, groups, folds, [task], protocol, validations, group_names=names, times=times)
+
+
+def _table_in(path: Path) -> Path:
+    tables = [file for file in visible(path) if file.suffix.lower() in (".csv", ".tsv")] if path.is_dir() else [path]
+    if len(tables) != 1:
+        raise LemonError(f"{path}: holds {len(tables)} CSV files; give --data the one to read")
+    return tables[0]
+
+
+def _file(table: Path, place: str, cells: Mapping[str, str]) -> Path:
+    file = table.parent / cells["path"].replace("\\", "/").replace("\0", "")[:1024]
+    if not file.is_file():
+        raise LemonError(f"{place}: no such file: {file}" if cells["path"] else f"{place}: has no path")
+    return file.resolve()
+
+
+def _seconds(place: str, cells: Mapping[str, str]) -> float:
+    """An image gives -1."""
+    if Path(cells["path"]).suffix.lower() in IMAGE_SUFFIXES:
+        return -1
+    if not (match := TIME.fullmatch(cells.get("time", ""))):
+        raise LemonError(f"{place}: a video needs a `time` in seconds or as H:MM:SS, not {cells.get('time', '')!r}")
+    return 3600 * int(match[1] or 0) + 60 * int(match[2] or 0) + float(match[3].replace(",", "."))
+
+
+def _times(paths: Sequence[Path], seconds: NDArray[np.float64], records: Sequence[Record]) -> NDArray[np.float64]:
+    times, start = np.full(len(paths), np.nan), 0
+    for path, count in Counter(paths).items():
+        own = slice(start, start := start + count)
+        if (repeats := np.flatnonzero(np.diff(seconds[own]) == 0)).size:
+            first, second = (place for place, _ in records[own][repeats[0] : repeats[0] + 2])
+            raise LemonError(f"{second}: labels the same picture as {first.rpartition(', ')[2]}")
+        if seconds[own][0] >= 0:
+            times[own] = stills_in_video(path, seconds[own], [place for place, _ in records[own]]).times
+    return times
+
+
+def _cases(
+    table: Path, paths: Sequence[Path], times: NDArray[np.float64], records: Sequence[Record]
+) -> tuple[list[str], str]:
+    if "case" in records[0][1]:
+        if empty := [place for place, cells in records if not cells["case"]]:
+            raise LemonError(f"{empty[0]}: has no case, though the table has that column")
+        return [" ".join(cells["case"].casefold().split()) for _, cells in records], "cases are as given"
+    if not np.isnan(times).all():
+        return [cells["path"].replace("\\", "/") for _, cells in records], "a case is a file"
+    return cases_by_name([Path(path.name) for path in paths], [str(path.parent) for path in paths])
+
+
+def _rate(paths: Sequence[Path], seconds: NDArray[np.float64], groups: Rows) -> float | None:
+    """The rows' frames a second, if each group is one evenly sampled video."""
+    within = np.array(paths[1:]) == np.array(paths[:-1])
+    steps = np.diff(seconds)[within]
+    even = seconds.min() >= 0 and len(steps) and np.allclose(steps, np.median(steps), rtol=0.1)
+    return round(float(1 / np.median(steps)), 3) if even and len(set(paths)) == len(set(groups)) else None
+
+
+def _task(table: Path, records: Sequence[Record], fps: float | None) -> Task:
+    """Names that differ in letter case or spacing alone are one class."""
+    multilabel = "labels" in records[0][1]
+    cells = [re.split("[;,|]", each["labels"]) if multilabel else [each["label"]] for _, each in records]
+    named = [{" ".join(name.casefold().split()) for name in names} - {""} for names in cells]
+    classes = {name: number for number, name in enumerate(sorted(set().union(*named)))}
+    if not 2 - multilabel <= len(classes) <= 1000:
+        raise LemonError(f"{table}: has {len(classes):,} classes; it needs from 2 to 1,000")
+    truth = np.zeros((len(records), len(classes)), bool)
+    for row, names in enumerate(named):
+        truth[row, [classes[name] for name in names]] = True
+    return Task("label", list(classes), truth, multilabel, fps=fps)
+
+
+def _parts(table: Path, records: Sequence[Record]) -> list[Rows]:
+    if unknown := [(place, cells["split"]) for place, cells in records if plain(cells["split"]) not in PARTS]:
+        raise LemonError("{}: the split must be train, val or test, not {!r}".format(*unknown[0]))
+    parts = np.array([PARTS[plain(cells["split"])] for _, cells in records])
+    if not {0, 2} <= set(parts):
+        raise LemonError(f"{table}: its split needs both train and test rows")
+    return [np.flatnonzero(parts == part) for part in range(3)]

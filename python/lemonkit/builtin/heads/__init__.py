@@ -1,0 +1,1 @@
+"""What learns a benchmark's labels from a backbone's features."""

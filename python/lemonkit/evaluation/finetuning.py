@@ -1,0 +1,159 @@
+"""Trains a backbone and a head together, on the trainer that pretraining uses."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lemonkit.dataset import FrameImages
+from lemonkit.errors import LemonError
+from lemonkit.evaluation.config import Evaluation
+from lemonkit.evaluation.features import Extractor, Loader
+from lemonkit.evaluation.folds import Fold
+from lemonkit.evaluation.lessons import Lessons, stored_pictures
+from lemonkit.evaluation.pictures import FilePictures, StoredPictures
+from lemonkit.evaluation.problems import Classes, Pixels, headline
+from lemonkit.evaluation.saved_heads import WEIGHTS, save_network
+from lemonkit.files import key_of
+from lemonkit.plugins.backbones import Backbone, Encoder
+from lemonkit.plugins.evaluation import Head, LabelledImages, Rows, Segmentation, Task
+from lemonkit.plugins.networks import Network, Reads, Shape
+from lemonkit.plugins.training import Learner
+from lemonkit.plugins.weights import load_strictly, read_weights
+from lemonkit.training import PretrainOptions, Probes, Run, Validation, train_on
+
+
+class WithHead(Encoder):
+    """To the trainer, a backbone and its head are one thing to checkpoint, probe and export."""
+
+    def __init__(self, body: Encoder, head: Head, reads: Reads, classes: int, multilabel: bool) -> None:
+        super().__init__(body.size, body.dimensions, [0] * 3, [1] * 3)
+        self.body, self.read_depths = body, body.depths(reads)
+        with torch.no_grad():
+            _, maps = body.eval().outputs(torch.zeros(1, 3, body.size, body.size), self.read_depths)
+        network = head.network(
+            Shape(reads, [own.shape[1] for own in maps.values()] or [body.dimensions], classes, multilabel)
+        )
+        assert network
+        self.network: Network = network
+
+    def features(self, normalised: Tensor) -> Tensor:
+        return self.body.features(normalised)
+
+    def layers(self) -> list[list[nn.Parameter]]:
+        return self.body.layers()
+
+    def export(self, folder: Path) -> None:
+        self.body.export(folder)
+        save_network(self.network, folder / WEIGHTS)
+
+
+class Supervised(Learner):
+    student: WithHead
+
+    def __init__(self, student: WithHead) -> None:
+        super().__init__()
+        self.student = student
+
+    def forward(self, views: Sequence[Tensor], progress: float) -> dict[str, Tensor]:
+        pixels, targets = views
+        features, maps = self.student.body.outputs(pixels, self.student.read_depths)
+        # A ViT's last norm serves its maps too, but a ConvNet's does not, and every weight needs a gradient.
+        return {"loss": self.student.network.loss(list(maps.values()) or features, targets) + 0 * features.sum()}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Implements `training.Plan`."""
+
+    options: PretrainOptions
+    seed: int
+    load: Loader
+    head: Head
+    reads: Reads
+    task: Task | Segmentation
+
+    def steps(self, frames: int) -> int:
+        return max(math.ceil(self.options.epochs * frames / self.options.batch_size), self.options.least_steps)
+
+    def encoder(self) -> WithHead:
+        body = Loader(self.load.backbone, "cpu", self.load.seed)()
+        torch.manual_seed(self.seed)
+        multilabel = isinstance(self.task, Task) and self.task.multilabel
+        return WithHead(body, self.head, self.reads, len(self.task.classes), multilabel)
+
+    def learner(self, encoder: Any) -> Learner:
+        return Supervised(encoder)
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """`network` is the head that was asked for, if it could be trained with the backbone."""
+
+    folder: Path
+    extractor: Extractor
+    network: Network | None
+    chosen: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class FineTuner:
+    start: Extractor
+    data: LabelledImages
+    evaluation: Evaluation
+
+    def tune(self, task: Task | Segmentation, head: Head, reads: Reads, fold: Fold) -> Tuned:
+        start, data, evaluation = self.start, self.data, self.evaluation
+        if data.whole_videos:
+            raise LemonError("a benchmark of whole videos cannot be fine-tuned on; leave out --finetune")
+        if not len(fold.validation):
+            raise LemonError("fine-tuning needs two training videos or cases, so that one can choose the checkpoint")
+        assert isinstance(start.load, Loader)
+        joint = reads != "sequence" and head.network(Shape(reads, [1] * 4, 2)) is not None
+        trained = (head, reads) if joint else (Head.create("linear"), "features")
+        plan = Tuning(evaluation.tuning, evaluation.seed, start.load, trained[0], trained[1], task)
+
+        pictures = FilePictures(data.paths, data.times)
+        images, pictures_key = stored_pictures(pictures, start.encoder.size, start.cache)
+        labels = (
+            task.truth.tolist() if isinstance(task, Task) else FilePictures(task.masks).identity(range(len(task.masks)))
+        )
+        learnt_from = key_of(pictures_key, labels, fold.train.tolist(), fold.validation.tolist())
+        record = {"from": start.identity, "head": plan.head.record(), "seed": plan.seed, **evaluation.tuning_record()}
+        run = Run(start.cache / f"tuned-{key_of(learnt_from, record)}", learnt_from, record, [])
+        lessons = Lessons(plan.options.batch_size, plan.seed, images, task, fold.train)
+        score = partial(_validated, task, data.groups, images, fold.validation, start.cache)
+        probes = Probes(None, Validation("benchmark's", learnt_from, (), score))
+        train_on(plan, lessons, probes, run, evaluation.device)
+
+        tuned = Extractor.of(start.label, Backbone.named(str(run.backbone)), evaluation.device, 0, start.cache)
+        network = plan.encoder().network.to(evaluation.device) if joint else None
+        if network:
+            load_strictly(network, read_weights(run.backbone / WEIGHTS), run.backbone / WEIGHTS)
+        chosen = run.choice.chosen
+        return Tuned(run.backbone, tuned, network, {"step": chosen.step, "validation": chosen.validation})
+
+
+def _validated(
+    task: Task | Segmentation, groups: Rows, images: FrameImages, rows: Rows, scratch: Path, model: Any
+) -> float:
+    pictures, device = StoredPictures(replace(images, places=images.places[rows]), ""), str(model.mean.device)
+    with TemporaryDirectory(dir=scratch) as folder:
+        extractor = Extractor("in training", lambda: model.body, None, Path(folder))
+        problem: Classes | Pixels
+        if isinstance(task, Task):
+            problem = Classes(replace(task, truth=task.truth[rows]), groups[rows], extractor.features(pictures), device)
+        else:
+            own, maps = (
+                replace(task, masks=[task.masks[row] for row in rows]),
+                extractor.maps(pictures, model.read_depths),
+            )
+            problem = Pixels(own, groups[rows], list(maps.values()), device)
+        return headline(task, problem.test(model.network, np.arange(len(rows)), quickly=True))

@@ -1,0 +1,43 @@
+"""Counts the test images that a backbone has all but seen in pretraining."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.preprocessing import normalize
+
+from lemonkit.dataset import Dataset
+from lemonkit.evaluation.features import Extractor
+from lemonkit.evaluation.pictures import FilePictures
+from lemonkit.evaluation.probes import tested_rows
+from lemonkit.files import content_key, key_of, read_json, write_json
+from lemonkit.plugins.backbones import Backbone
+from lemonkit.plugins.evaluation import LabelledImages
+
+SIMILARITY = 0.95  # curation's default, but fixed, so that counts compare
+AT_ONCE = 4096
+
+
+def count_near_duplicates(data: LabelledImages, dataset: Dataset, embedder: Backbone, device: str, cache: Path) -> int:
+    """By the data set's own embedder, against its kept frames. Whole videos are compared by content."""
+    rows = tested_rows(data)
+    pictures = FilePictures([data.paths[row] for row in rows], None if data.times is None else data.times[rows], True)
+    stored = cache / f"{key_of(dataset.fingerprint, pictures.identity(range(len(rows))))}.json"
+    if not stored.exists():
+        if data.whole_videos:
+            seen = set(dataset.frames["video"].take(dataset.rows("kept")).unique().to_pylist())
+            write_json(stored, sum(content_key(path) in seen for path in pictures.paths))
+        else:
+            features = Extractor.of("near-duplicates", embedder, device, 0, cache).features(pictures)
+            write_json(stored, int((_nearest(normalize(features), dataset, device) >= SIMILARITY).sum()))
+    return int(read_json(stored))
+
+
+def _nearest(unit: np.ndarray, dataset: Dataset, device: str) -> torch.Tensor:
+    queries, kept = torch.from_numpy(unit).to(device), dataset.frames["kept"].to_numpy()
+    best = torch.zeros(len(queries), device=device)
+    for video in np.unique(dataset.video_numbers[kept]):
+        frames = torch.from_numpy(dataset.video_embeddings(video)[kept[dataset.rows_of(video)]]).to(queries)
+        for some in frames.split(AT_ONCE):
+            best = best.maximum(torch.cat([(own @ some.T).amax(1) for own in queries.split(AT_ONCE)]))
+    return best
