@@ -43,7 +43,7 @@ wheel: setup
 	$(BIN)/maturin build --release --locked --out dist
 
 lock:
-	$(BIN)/uv pip compile $(LOCK) pyproject.toml --group dev --output-file requirements.lock
+	$(BIN)/uv pip compile $(LOCK) pyproject.toml --all-extras --group dev --output-file requirements.lock
 	$(BIN)/uv pip compile $(LOCK) --group bench --constraints requirements.lock --output-file benchmarks/requirements.lock
 
 LOCK := --quiet --universal --python-version 3.11 --no-header --no-annotate

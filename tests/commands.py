@@ -30,6 +30,22 @@ TINY_TRAINING = TINY_BACKBONE | {
 }
 
 
+QUICK_EVALUATION = {
+    "device": "cpu",
+    "backbone.random.size": 32,
+    "evaluate.resamples": 100,
+    "pretrain.precision": "fp32",
+    "head.dpt.width": 8,
+    "head.tcn": {"layers": 2, "learning_rate": 1e-2},
+    "finetune": {"least_steps": 30, "epochs": 1, "batch_size": 8, "probes": 2, "head_learning_rate": 0.03},
+}
+
+
+def evaluate(benchmark, data, settings=(), backbone="random:test_vit", **options):
+    recipe = lemonkit.load_recipe(settings=QUICK_EVALUATION | dict(settings))
+    return lemonkit.evaluate(backbone, benchmark, data, recipe, **options)
+
+
 def tiny(settings=(), **changes):
     """The tiny training, with dotted `settings` and with `changes` to its pretrain table."""
     return TINY_TRAINING | dict(settings) | {f"pretrain.{key}": value for key, value in changes.items()}

@@ -11,30 +11,38 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
+    from lemonkit.ablation import ablate
     from lemonkit.dataset import open_dataset
     from lemonkit.demo import run_demo
-    from lemonkit.pipeline import curate, evaluate, inspect, pretrain, run
+    from lemonkit.pipeline import curate, evaluate, inspect, pretrain, run, score_phases
+    from lemonkit.prediction import embed, export_onnx, predict
     from lemonkit.recipes import load_recipe
     from lemonkit.upkeep import apply_verdicts, export, fit, review, withdraw
 
 __all__ = [
     "LemonError",
+    "ablate",
     "apply_verdicts",
     "curate",
+    "embed",
     "evaluate",
     "export",
+    "export_onnx",
     "fit",
     "inspect",
     "load_recipe",
     "open_dataset",
+    "predict",
     "pretrain",
     "review",
     "run",
     "run_demo",
+    "score_phases",
     "withdraw",
 ]
 
-_HOMES = {"open_dataset": "dataset", "load_recipe": "recipes", "run_demo": "demo"}
+_HOMES = {"open_dataset": "dataset", "load_recipe": "recipes", "run_demo": "demo", "ablate": "ablation"}
+_HOMES |= dict.fromkeys(("embed", "export_onnx", "predict"), "prediction")
 _HOMES |= dict.fromkeys(("apply_verdicts", "export", "fit", "review", "withdraw"), "upkeep")
 
 

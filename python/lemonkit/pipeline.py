@@ -14,6 +14,7 @@ from lemonkit.evaluation import (
     BenchmarkResult,
     Extractor,
     LabelFree,
+    PhaseScores,
     Prober,
     count_near_duplicates,
     load_benchmark,
@@ -21,6 +22,7 @@ from lemonkit.evaluation import (
     pairings,
     rank_probe,
     refuse_overlap,
+    score_phase_files,
     summarise,
     validation_probe,
 )
@@ -130,6 +132,11 @@ def evaluate(
         result = _compare(entrants, benchmark, labelled, recipe, folder)
         write_json(folder / f"results-{benchmark}.json", result.model_dump())
     return result
+
+
+def score_phases(truth: AnyPath, predicted: AnyPath, *, relaxed: bool = False, fps: float | None = None) -> PhaseScores:
+    """Score two folders of phase files. `fps` is the rate at which their frames are numbered."""
+    return score_phase_files(Path(truth), Path(predicted), relaxed, fps)
 
 
 def load_labelled(recipe: Recipe, benchmark: str, data: AnyPath) -> LabelledImages:

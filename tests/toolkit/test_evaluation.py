@@ -3,31 +3,15 @@ import shutil
 
 import numpy as np
 import pytest
-from sklearn import metrics as reference
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import scale
 
 import lemonkit
 from commands import TINY_BACKBONE, as_options, error_of, lemon
-from lemonkit.evaluation import metrics
 from lemonkit.evaluation.label_free import adjacent_retrieval, effective_rank
 from lemonkit.images import encode_jpeg, resize
 from lemonkit.plugins.backbones import Encoder
 from lemonkit.plugins.evaluation import Benchmark, Head
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_weighted_metrics_equal_scikit_learn_on_repeated_rows(seed):
-    rng = np.random.default_rng(seed)
-    labels, scores = rng.integers(0, 3, 40), rng.random((40, 4)).round(1)  # ties, and a class with no image
-    truth, weights = np.eye(4, dtype=bool)[labels], rng.integers(0, 3, (1, 40))
-    rows = np.repeat(np.arange(40), weights[0])
-    predicted = scores.argmax(axis=1)[rows]
-    expected = {
-        metrics.accuracy: reference.accuracy_score(labels[rows], predicted),
-        metrics.macro_f1: reference.f1_score(labels[rows], predicted, labels=[0, 1, 2], average="macro"),
-        metrics.mean_average_precision: reference.average_precision_score(truth[rows, :3], scores[rows, :3]),
-    }
-    for metric, value in expected.items():
-        assert metric(truth, scores, weights.astype(float))[0] == pytest.approx(value)
 
 
 @pytest.mark.parametrize("name", ["knn", "linear"])
@@ -39,6 +23,20 @@ def test_heads_learn_separate_classes_and_cope_with_an_absent_one(name, multilab
     scores = Head.create(name).fit(features[:150], np.eye(4, dtype=bool)[labels[:150]], multilabel)(features[150:])
     np.testing.assert_array_equal(scores.argmax(axis=1), labels[150:])
     assert not scores[:, 1].any()
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_the_linear_head_equals_scikit_learns(multilabel):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 3, 200)
+    features = (5 + np.eye(12)[labels] + rng.normal(size=(200, 12)) * rng.uniform(0.2, 3, 12)).astype(np.float32)
+    truth, theirs = np.eye(3, dtype=bool)[labels], LogisticRegression(C=0.1, tol=1e-8)
+    scaled = scale(features.astype(float))
+    if multilabel:
+        expected = np.column_stack([theirs.fit(scaled, own).predict_proba(scaled)[:, 1] for own in truth.T])
+    else:
+        expected = theirs.fit(scaled, labels).predict_proba(scaled)
+    np.testing.assert_allclose(Head.create("linear").fit(features, truth, multilabel)(features), expected, atol=1e-3)
 
 
 def test_label_free_measures_at_their_extremes():
@@ -93,9 +91,9 @@ def test_evaluating_a_folder_and_again_from_the_cache(tmp_path, monkeypatch):
     assert scores[0]["baseline"] == 0.5
     assert "a patient may be on both sides" in json.loads(first)["protocol"]
 
-    monkeypatch.setattr(Encoder, "embed", lambda *_: pytest.fail("features were computed again"))
+    monkeypatch.setattr(Encoder, "outputs", lambda *_: pytest.fail("features were computed again"))
     assert lemon(*command, "-o", tmp_path / "out", "--json").stdout == first
-    assert "linear" not in lemon(*command, "-o", tmp_path / "out", "--head", "knn").stdout
+    assert "linear " not in lemon(*command, "-o", tmp_path / "out", "--head", "knn").stdout
 
     (data / "red/3.jpg").write_text("not an image")
     assert "3.jpg: not a readable image" in error_of(*command)

@@ -50,7 +50,7 @@ def test_json_as_lemon_writes_it(tmp_path):
         (CLEAN.replace("mon/", ""), "line 2: a.mp4 may be /archive/mon/a.mp4 or /archive/tue/a.mp4"),
         (CLEAN + "mon/a.mp4,P3,,\n", "line 4: says other things of mon/a.mp4 than line 2"),
         (CLEAN.replace("case", "csae"), "did you mean 'case'"),
-        (CLEAN.replace("Lap chole", "Lap, chole, easy"), "line 2 has more cells"),
+        (CLEAN.replace("Lap chole", "Lap, chole, easy"), "line 2: has more cells"),
         (CLEAN.replace("Lap", '"Lap'), "unexpected end of data"),
         (CLEAN.replace("a.mp4", "b.mp4"), "no row names an input file"),
         (CLEAN.partition("\n")[2], "no header row"),

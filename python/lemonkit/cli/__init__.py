@@ -19,6 +19,11 @@ COMMANDS = (
     "withdraw",
     "pretrain",
     "evaluate",
+    "score",
+    "ablate",
+    "predict",
+    "embed",
+    "onnx",
     "plugins",
 )
 

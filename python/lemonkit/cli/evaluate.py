@@ -9,11 +9,12 @@ from lemonkit.cli import options, printing
 @click.command()
 @click.argument("backbone")
 @options.benchmark(required=True)
-@options.output("A folder that keeps features and results, so that the command resumes.")
-@options.recipe("head")
+@options.output("A folder that keeps features, results and trained heads, so that the command resumes.")
+@click.option("--pretrained-on", metavar="DATASET", help="Count the test images that are in this data set.")
+@options.recipe("head", "label-fraction", "finetune", "devices")
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
-    """Score a frozen backbone with k-NN and linear probes.
+    """Score a backbone on a benchmark, frozen or fine-tuned.
 
     BACKBONE is a plugin's name, timm:MODEL, a run's backbone folder or a checkpoint file.
     """

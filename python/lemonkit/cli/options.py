@@ -19,6 +19,8 @@ SHORTHANDS: dict[str, tuple[str, dict[str, Any]]] = {
     "batch-size": ("pretrain.batch_size", {"type": int, "help": "Frames a step, over all ranks."}),
     "devices": ("pretrain.devices", {"type": int, "help": "Ranks to launch on this machine, one a GPU."}),
     "head": ("evaluate.heads", {"multiple": True, "metavar": "NAME", "help": "A probe to use. May be repeated."}),
+    "label-fraction": ("evaluate.label_fraction", {"type": float, "help": "The share of the training labels to use."}),
+    "finetune": ("evaluate.finetune", {"is_flag": True, "default": None, "help": "Train the backbone with the head."}),
     "seed": ("seed", {"type": int, "help": "Decides every random choice."}),
     "device": ("device", {"help": "auto (the default), cpu, cuda or cuda:N."}),
 }
@@ -40,6 +42,11 @@ def benchmark(required: bool) -> Callable[[Command], Command]:
     name = click.option("--benchmark", required=required, metavar="NAME", help="`lemon plugins` lists them.")
     data = click.option("--data", required=required, metavar="DIR", help="The benchmark's images and labels.")
     return lambda command: name(data(command))
+
+
+def trained_heads(required: bool) -> Callable[[Command], Command]:
+    text = "A folder under the heads/ that `lemon evaluate -o` writes. May be repeated."
+    return click.option("--head", "heads", multiple=True, required=required, metavar="DIR", help=text)
 
 
 def validation(command: Command) -> Command:

@@ -82,7 +82,9 @@ def print_benchmark(result: "BenchmarkResult") -> None:
         for score in result.scores
     ]
     print_table(["Task", "Head", "Metric", "Guessing", *labels, *(["Change", ""] if len(labels) == 2 else [])], rows)
-    click.echo(result.caveat)
+    figures = (figure.text() for score in result.scores for figure in score.published)
+    for line in result.caveat, result.overlap, *figures:
+        click.echo(line)
 
 
 def choice(made: "Choice") -> dict[str, Any]:

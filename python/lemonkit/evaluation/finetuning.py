@@ -18,8 +18,9 @@ from lemonkit.evaluation.config import Evaluation
 from lemonkit.evaluation.features import Extractor, Loader
 from lemonkit.evaluation.folds import Fold
 from lemonkit.evaluation.lessons import Lessons, stored_pictures
+from lemonkit.evaluation.metrics import headline
 from lemonkit.evaluation.pictures import FilePictures, StoredPictures
-from lemonkit.evaluation.problems import Classes, Pixels, headline
+from lemonkit.evaluation.problems import Classes, Pixels
 from lemonkit.evaluation.saved_heads import WEIGHTS, save_network
 from lemonkit.files import key_of
 from lemonkit.plugins.backbones import Backbone, Encoder
@@ -123,7 +124,9 @@ class FineTuner:
         pictures = FilePictures(data.paths, data.times)
         images, pictures_key = stored_pictures(pictures, start.encoder.size, start.cache)
         labels = (
-            task.truth.tolist() if isinstance(task, Task) else FilePictures(task.masks).identity(range(len(task.masks)))
+            (task.multilabel, task.truth.tolist())
+            if isinstance(task, Task)
+            else FilePictures(task.masks).identity(range(len(task.masks)))
         )
         learnt_from = key_of(pictures_key, labels, fold.train.tolist(), fold.validation.tolist())
         record = {"from": start.identity, "head": plan.head.record(), "seed": plan.seed, **evaluation.tuning_record()}
@@ -155,5 +158,5 @@ def _validated(
                 replace(task, masks=[task.masks[row] for row in rows]),
                 extractor.maps(pictures, model.read_depths),
             )
-            problem = Pixels(own, groups[rows], list(maps.values()), device)
+            problem = Pixels(own, groups[rows], list(maps.values()), model.size, device)
         return headline(task, problem.test(model.network, np.arange(len(rows)), quickly=True))

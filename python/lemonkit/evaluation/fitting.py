@@ -9,7 +9,8 @@ import torch
 
 from lemonkit.errors import LemonError
 from lemonkit.evaluation.folds import Fold
-from lemonkit.evaluation.problems import Classes, Pixels, headline
+from lemonkit.evaluation.metrics import headline
+from lemonkit.evaluation.problems import Classes, Pixels
 from lemonkit.evaluation.tallies import Tested
 from lemonkit.plugins.evaluation import Head, Predictor, Task
 from lemonkit.plugins.networks import Fitted, Network, Reads, SequenceNetwork, Shape

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from lemonkit.errors import LemonError, suggestion
 from lemonkit.evaluation import phase_metrics
-from lemonkit.evaluation.tallies import Measure, Numbers, Overlaps, Scored, mean_over_groups, ratio
+from lemonkit.evaluation.tallies import Measure, Numbers, Overlaps, Scored, Tested, known_mean, mean_over_groups, ratio
 from lemonkit.plugins.evaluation import Segmentation, Task
 
 
@@ -108,11 +108,17 @@ OF_MASKS: dict[str, Callable[[Any], Measure]] = {
 
 
 def metrics_of(task: Task | Segmentation) -> dict[str, Callable[[Any], Measure]]:
-    """The first is the one that validation goes by."""
     names: Sequence[str] = task.metrics
     if isinstance(task, Task) and not names:
-        names = ("mAP",) if task.multilabel else ("macro F1", "accuracy")
+        names = ("mAP",) if task.multilabel else ("accuracy", "macro F1")
     known = OF_CLASSES if isinstance(task, Task) else OF_MASKS
     if unknown := [name for name in names if name not in known]:
         raise LemonError(f"the task {task.name!r} asks for the metric {unknown[0]!r}; {suggestion(unknown[0], known)}")
     return {name: known[name] for name in names}
+
+
+def headline(task: Task | Segmentation, tested: Tested) -> float:
+    """What validation goes by: the first metric that the task names, or else mAP or macro F1."""
+    metrics = metrics_of(task)
+    measure = metrics[task.metrics[0] if task.metrics else list(metrics)[-1]](tested)
+    return float(np.nan_to_num(known_mean(measure(np.ones((1, tested.count))), 1)[0]))

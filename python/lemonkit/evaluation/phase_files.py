@@ -85,9 +85,9 @@ def _vocabulary(files: Sequence[PhaseFile]) -> tuple[str, Sequence[str], int]:
         known = {*map(plain, names), *map(str, range(first, first + len(names)))}
         # Most names must fit, so that a misspelt one is refused and is not taken for a phase of its own.
         if keys.keys() <= known or sum(key in known and not key.isdigit() for key in keys) > len(keys) / 2:
-            fitting.append((len(names), title, names, first))
+            fitting.append((len(keys.keys() - known), len(names), title, names, first))
     if fitting:
-        return min(fitting, key=lambda each: each[0])[1:]
+        return min(fitting, key=lambda each: each[:2])[2:]
     if len(keys) > MOST_PHASES:
         raise LemonError(
             f"{files[0].path.parent}: has {len(keys):,} different phases; at most {MOST_PHASES} are allowed"
@@ -102,11 +102,10 @@ def _rows_of(predicted: PhaseFile, truth: PhaseFile) -> NDArray[np.intp]:
         place, frame = f"{predicted.path}, line {predicted.lines[absent.argmax()]}", predicted.frames[absent.argmax()]
         raise LemonError(f"{place}: frame {frame} is not in {truth.path}")
     step = int(np.median(np.diff(rows))) if len(rows) > 1 else 1
-    # Cholec80's last second has no picture, so its prediction may lack one step at the end.
-    bounds = np.concatenate([[-1], rows, [len(truth.frames) - step // 2]])
-    if (gaps := np.diff(bounds) > step + np.arange(len(bounds) - 1) // len(rows) * (step // 2 + (step > 1))).any():
-        row = max(bounds[gaps.argmax()] + step, 0) if gaps.argmax() else 0
-        missing = f"frame {truth.frames[row]} ({truth.path}, line {truth.lines[row]})"
+    # Cholec80's last second has no picture, so thinned predictions may stop one step early.
+    expected = np.arange(rows[0] % step, len(truth.frames) - (step if step > 1 else 0) - step // 2, step)
+    if (lacking := np.setdiff1d(expected, rows)).size:
+        missing = f"frame {truth.frames[lacking[0]]} ({truth.path}, line {truth.lines[lacking[0]]})"
         raise LemonError(f"{predicted.path}: has no prediction for {missing}; are both numbered at one rate?")
     return rows
 

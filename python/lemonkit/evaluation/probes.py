@@ -113,7 +113,9 @@ class Prober:
             wanted = [own for _, _, own in self.pairings] if extractor is self._extractor else [reads]
             depths_of = extractor.encoder.depths
             maps = extractor.maps(self._pictures, [depth for own in wanted for depth in depths_of(own)])
-            return Pixels(task, data.groups, [maps[depth] for depth in depths_of(reads)], device)
+            return Pixels(
+                task, data.groups, [maps[depth] for depth in depths_of(reads)], extractor.encoder.size, device
+            )
         if data.whole_videos:
             return Classes(task, data.groups, extractor.of_videos(data.paths, data.whole_videos), device)
         return Classes(task, data.groups, extractor.features(self._pictures), device)

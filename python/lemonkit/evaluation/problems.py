@@ -13,20 +13,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from lemonkit.evaluation.features import Maps
-from lemonkit.evaluation.metrics import metrics_of
-from lemonkit.evaluation.tallies import Numbers, Overlaps, Scored, Tested, known_mean
+from lemonkit.evaluation.tallies import Numbers, Overlaps, Scored
 from lemonkit.plugins.evaluation import Features, Rows, Segmentation, Task
 from lemonkit.plugins.networks import IGNORE, Fitted, Network
 
-MASK_SIDE = 112  # masks are learnt and validated at this size, and tested at their own
 TESTED_AT_ONCE = 16
 Lesson = tuple[Any, Tensor]
-
-
-def headline(task: Task | Segmentation, tested: Tested) -> float:
-    """The task's first metric."""
-    measure = next(iter(metrics_of(task).values()))(tested)
-    return float(np.nan_to_num(known_mean(measure(np.ones((1, tested.count))), 1)[0]))
 
 
 class Classes:
@@ -60,13 +52,14 @@ class Classes:
 class Pixels:
     """Images with masks. Cached maps cannot be augmented, except by turning them with their masks."""
 
-    def __init__(self, task: Segmentation, groups: Rows, maps: Sequence[Maps], device: str) -> None:
+    def __init__(self, task: Segmentation, groups: Rows, maps: Sequence[Maps], size: int, device: str) -> None:
+        self._side = size // 2  # masks are learnt and validated at half the input's size, and tested at their own
         self.task, self.groups, self._maps, self.device = task, groups, maps, device
         self.widths = [own.width for own in maps]
 
     @cached_property
     def _small(self) -> NDArray[np.uint8]:
-        return small_masks(self.task, MASK_SIDE)
+        return small_masks(self.task, self._side)
 
     def _inputs(self, rows: Rows) -> list[Tensor]:
         maps = (torch.from_numpy(own[rows]).to(self.device) for own in self._maps)

@@ -41,6 +41,10 @@ class SavedHead:
     backbone_key: str
     network: Network
 
+    @property
+    def segments(self) -> bool:
+        return "map" in self.network.shape.reads
+
 
 def backbone_key(backbone: Backbone, seed: int) -> str:
     """Of the weights and the preprocessing, and not of the plugin's version, so that heads outlive upgrades."""

@@ -14,9 +14,9 @@ from lemonkit.errors import LemonError
 from lemonkit.evaluation.config import Evaluation
 from lemonkit.evaluation.features import Extractor
 from lemonkit.evaluation.label_free import effective_rank
+from lemonkit.evaluation.metrics import headline
 from lemonkit.evaluation.pictures import StoredPictures
 from lemonkit.evaluation.probes import Prober, labels_key, pairings, tested_rows
-from lemonkit.evaluation.problems import headline
 from lemonkit.evaluation.scoring import joined
 from lemonkit.files import content_key, key_of
 from lemonkit.plugins.backbones import Encoder

@@ -79,6 +79,9 @@ class Published:
     value: float
     credit: str
 
+    def text(self) -> str:
+        return f"Published ({self.credit}): {self.backbone}, {self.head} head, {self.metric} {self.value:.3f}."
+
 
 @dataclass(frozen=True)
 class WholeVideos:

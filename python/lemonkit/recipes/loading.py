@@ -29,12 +29,7 @@ def load_recipe(
     `settings` maps dotted keys, such as "pretrain.steps", to values. `filters` are added to the recipe's.
     """
     layers = _lineage(os.fspath(recipe))
-    changes: Table = {}
-    for key, value in (settings or {}).items():
-        for name in reversed(key.split(".")):
-            value = {name: value}
-        changes = _merge(changes, value)
-    layers.append(changes)
+    layers.append(merge({}, settings or {}))
     devices = ["auto", *(layer["device"] for layer in layers if "device" in layer)]
     device = choose_device(device or str(devices[-1]))
 
@@ -71,17 +66,30 @@ def _read(name: str) -> Table:
     built_in = _built_in()
     if name in built_in:
         return tomllib.loads(built_in[name].read_text())
-    path = Path(name)
-    if not path.is_file():
+    if not Path(name).is_file():
         raise LemonError(f"{name}: no such recipe or file; {suggestion(name, built_in)}")
+    return read_toml(Path(name))
+
+
+def read_toml(path: Path) -> Table:
     if path.stat().st_size > LARGEST_FILE:
-        raise LemonError(f"{name}: a recipe may have at most {LARGEST_FILE >> 20} MB")
+        raise LemonError(f"{path}: it may have at most {LARGEST_FILE >> 20} MB")
     try:
         return tomllib.loads(path.read_text("utf-8-sig"))
     except UnicodeDecodeError:
-        raise LemonError(f"{name}: a recipe must be saved as UTF-8") from None
+        raise LemonError(f"{path}: it must be saved as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise LemonError(f"{name}: not valid TOML: {error}") from None
+        raise LemonError(f"{path}: not valid TOML: {error}") from None
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
+    """Settings, whose keys may be dotted, as one nested table."""
+    merged: Table = {}
+    for key, value in [*base.items(), *changes.items()]:
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        merged = _merge(merged, value)
+    return merged
 
 
 def _merge(base: Table, changes: Table) -> Table:

@@ -12,7 +12,7 @@ from lemonkit.report import curation, curves
 from lemonkit.report.review.server import serve_review
 from lemonkit.training import Run
 
-__all__ = ["serve_review", "write_report"]
+__all__ = ["serve_review", "write_page", "write_report"]
 
 
 def write_report(
@@ -23,15 +23,9 @@ def write_report(
     benchmark: BenchmarkResult | None,
     note: str | None = None,
 ) -> None:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters |= {"clock": curation.clock, "count": "{:,}".format}
-    html = pages.get_template("report.html").render(
+    write_page(
+        path,
+        "report.html",
         note=note,
         counts=dataset.counts(),
         footage=sum(dataset.videos["duration"].to_pylist()),
@@ -46,5 +40,16 @@ def write_report(
         benchmark=benchmark,
         settings=json.dumps({"curate": dataset.recipe, "pretrain": run.recipe}, indent=2),
     )
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"clock": curation.clock, "count": "{:,}".format}
     with atomic(path) as partial:
-        partial.write_text(html, encoding="utf-8")
+        partial.write_text(pages.get_template(template).render(values), encoding="utf-8")

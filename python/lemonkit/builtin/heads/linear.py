@@ -39,6 +39,8 @@ class Linear(Boosted):
     """
 
     c: PositiveFloat | None = None
+    epochs: PositiveInt = 30
+    learning_rate: PositiveFloat = 1e-2
 
     def reads(self, task: Task | Segmentation) -> Reads | None:
         return "last-map" if isinstance(task, Segmentation) else "features"

@@ -92,6 +92,9 @@ class DinoLearner(Learner):
         super().train(mode)
         for encoder in self.teacher, self.start or self.teacher:
             encoder.eval()
+        # As in DINO, the teacher normalises by its own batches. Running means lag behind, and it collapses.
+        for module in self.teacher.modules():
+            module.training = mode and getattr(module, "track_running_stats", False)
         return self
 
     def forward(self, views: Sequence[Tensor], progress: float) -> dict[str, Tensor]:
@@ -132,10 +135,6 @@ class DinoLearner(Learner):
         pull = (1 - self._options.momentum) * (1 + math.cos(math.pi * progress)) / 2
         for teacher, student in self._pairs:
             torch._foreach_lerp_(list(teacher.parameters()), list(student.parameters()), pull)
-            own = [module for module in teacher.modules() if getattr(module, "track_running_stats", False)]
-            theirs = [module for module in student.modules() if getattr(module, "track_running_stats", False)]
-            if own:
-                torch._foreach_lerp_(_statistics(own), _statistics(theirs), pull)
         for targets in self._all_targets():
             targets.after_step()
 
@@ -169,10 +168,6 @@ def frozen_copy(module: Module) -> Module:
 
 def fused(function: Any) -> Any:
     return torch.compile(function, dynamic=False)
-
-
-def _statistics(norms: Sequence[Any]) -> list[Tensor]:
-    return [buffer for norm in norms for buffer in (norm.running_mean, norm.running_var)]
 
 
 def encode(encoder: Encoder, views: Sequence[Tensor]) -> Tensor:

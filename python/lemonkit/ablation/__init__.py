@@ -1,0 +1,6 @@
+"""`lemon ablate`: a grid of settings, each scored, and all compared with a baseline."""
+
+from lemonkit.ablation.runner import ablate
+from lemonkit.ablation.table import Ablation
+
+__all__ = ["Ablation", "ablate"]

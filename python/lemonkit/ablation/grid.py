@@ -1,0 +1,126 @@
+"""The file that describes an ablation, and the cells that follow from it."""
+
+import itertools
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from lemonkit.errors import LemonError, suggestion
+from lemonkit.options import Options
+from lemonkit.recipes import Recipe, load_recipe, merge, read_toml
+
+UNTRAINED, WHOLE, UNUSED = "none", "full", "-"
+MOST_CELLS = 10_000
+Listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+class Axes(Options):
+    """An axis that is left out has the recipe's value. The objective "none" scores a backbone as it is."""
+
+    backbone: Annotated[list[str], Listed] = []
+    objective: Annotated[list[str], Listed] = [UNTRAINED]
+    augmentation: Annotated[list[str], Listed] = []
+    curation: Annotated[list[str], Listed] = [WHOLE]
+    head: Annotated[list[str], Listed] = []
+    label_fraction: Annotated[list[float], Listed] = []
+    seed: Annotated[list[int], Listed] = []
+
+
+class Variant(Options):
+    """A curation `without` some filters, and with other `settings`."""
+
+    without: Annotated[list[str], Listed] = []
+    settings: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Cell:
+    backbone: str
+    objective: str
+    augmentation: str
+    curation: str
+    head: str
+    label_fraction: float
+    seed: int
+
+    @property
+    def setting(self) -> dict[str, Any]:
+        """Seeds are averaged, so they are no part of it."""
+        return {axis: value for axis, value in asdict(self).items() if axis != "seed"}
+
+    def tidied(self) -> "Cell":
+        return replace(self, augmentation=UNUSED, curation=UNUSED) if self.objective == UNTRAINED else self
+
+
+class Grid(Options):
+    """Paths are relative to the working folder. `settings` change the recipe in every cell."""
+
+    inputs: Annotated[list[str], Listed] = []
+    table: str | None = None
+    case_pattern: str | None = None
+    recipe: str = "adapt"
+    settings: dict[str, Any] = {}
+    benchmarks: dict[str, str] = Field(min_length=1)
+    grid: Axes
+    baseline: dict[str, str | float] = Field(min_length=1)
+    curation: dict[str, Variant] = {}
+
+
+class Design:
+    """A grid, checked whole before any work."""
+
+    def __init__(self, path: Path, device: str | None) -> None:
+        self.path, self._device = path, device
+        self.grid = Grid.parse(read_toml(path), f"{path}: ")
+        self.base = load_recipe(self.grid.recipe, self.grid.settings, device=device)
+        pretrain, evaluate = self.base.pretrain, self.base.evaluate
+        defaults: dict[str, Any] = {"backbone": [pretrain.backbone], "augmentation": [pretrain.augmentation]}
+        defaults |= {"head": evaluate.heads, "label_fraction": [evaluate.label_fraction], "seed": [self.base.seed]}
+        self.axes = {axis: list(dict.fromkeys(own or defaults.get(axis, []))) for axis, own in self.grid.grid}
+        cells = list(itertools.islice(itertools.product(*self.axes.values()), MOST_CELLS + 1))
+        if not 0 < len(cells) <= MOST_CELLS:
+            raise LemonError(f"{path}: the grid must have from 1 to {MOST_CELLS:,} cells")
+        self.cells = list(dict.fromkeys(Cell(*values).tidied() for values in cells))
+        self._check()
+
+    def recipe(self, cell: Cell) -> Recipe:
+        pretrain = {"backbone": cell.backbone}
+        if cell.objective != UNTRAINED:
+            pretrain |= {"objective": cell.objective, "augmentation": cell.augmentation}
+        evaluate = {"heads": [cell.head], "label_fraction": cell.label_fraction}
+        return self._changed({"pretrain": pretrain, "evaluate": evaluate, "seed": cell.seed})
+
+    def curation(self, name: str) -> Recipe:
+        """Every seed shares it."""
+        variants = {WHOLE: Variant(), **self.grid.curation}
+        if name not in variants:
+            raise LemonError(f"{self.path}: has no [curation.{name}]; {suggestion(name, variants)}")
+        filters = self._changed(variants[name].settings).curate.filters
+        if unknown := [own for own in variants[name].without if own not in filters]:
+            raise LemonError(f"{self.path}: the recipe has no filter {unknown[0]!r}; {suggestion(unknown[0], filters)}")
+        remaining = [own for own in filters if own not in variants[name].without]
+        return self._changed(merge(variants[name].settings, {"curate": {"filters": remaining}}))
+
+    def baseline_of(self, cell: Cell) -> Cell:
+        """The baseline's values on the axes that it names, and the cell's own on the rest."""
+        values: dict[str, Any] = dict(self.grid.baseline)
+        other = replace(cell, **values)
+        unused = {axis: self.axes[axis][0] for axis, value in other.setting.items() if value == UNUSED}
+        return replace(other, **unused).tidied()
+
+    def _changed(self, settings: dict[str, Any]) -> Recipe:
+        return load_recipe(self.grid.recipe, merge(self.grid.settings, settings), device=self._device)
+
+    def _check(self) -> None:
+        settable = self.cells[0].setting
+        for axis, value in self.grid.baseline.items():
+            if axis not in settable:
+                raise LemonError(f"{self.path}: baseline.{axis} is no axis; {suggestion(axis, settable)}")
+            if value not in self.axes[axis]:
+                raise LemonError(f"{self.path}: baseline.{axis} = {value!r} is not among the grid's {self.axes[axis]}")
+        if self.axes["objective"] != [UNTRAINED] and not self.grid.inputs:
+            raise LemonError(f"{self.path}: the grid pretrains, so `inputs` must name the videos")
+        for name in self.axes["curation"]:
+            self.curation(name)

@@ -1,0 +1,104 @@
+"""Takes each cell of a grid through its stages. What cells have in common is done once."""
+
+import os
+import shutil
+from pathlib import Path
+
+from lemonkit import pipeline
+from lemonkit.ablation.grid import UNTRAINED, Cell, Design
+from lemonkit.ablation.table import Ablation, Finding, tabulate
+from lemonkit.ablation.writing import write_tables
+from lemonkit.dataset import Dataset, is_dataset
+from lemonkit.errors import LemonError
+from lemonkit.evaluation import Extractor, Prober, load_benchmark, refuse_overlap, summarise
+from lemonkit.files import LOCK, AnyPath, atomic, key_of, locked
+from lemonkit.plugins.backbones import Backbone
+from lemonkit.plugins.evaluation import Benchmark, Head
+from lemonkit.progress import notice
+from lemonkit.recipes import Recipe
+from lemonkit.training import check_pretraining, chosen_on, pretraining_set
+
+
+def ablate(grid: AnyPath, output: AnyPath, *, device: str | None = None) -> Ablation:
+    """Score every cell of a grid file, and write results.csv, .md, .json and .html into `output`."""
+    design, folder = Design(Path(grid), device), Path(output)
+    runner = _Runner(design, folder)
+    with locked(folder):
+        findings = []
+        for number, cell in enumerate(design.cells, 1):
+            notice(f"Cell {number} of {len(design.cells)}: {', '.join(map(str, vars(cell).values()))}")
+            findings += runner.score(cell)
+        table = tabulate(findings, design)
+        write_tables(table, folder)
+    return table
+
+
+class _Runner:
+    def __init__(self, design: Design, folder: Path) -> None:
+        self._design, self._folder, self._datasets = design, folder, dict[str, Dataset]()
+        self._recipes = {cell: design.recipe(cell) for cell in design.cells}
+        self._benchmarks = {
+            name: load_benchmark(design.base.part(Benchmark, name), Path(data))
+            for name, data in design.grid.benchmarks.items()
+        }
+        for name in design.axes["head"]:
+            head = design.base.part(Head, name)
+            if not any(head.reads(task) for data in self._benchmarks.values() for task in data.tasks):
+                raise LemonError(f"{design.path}: the head {name!r} suits none of the benchmarks")
+        for backbone in design.axes["backbone"]:
+            for data in self._benchmarks.values():
+                refuse_overlap(chosen_on(Path(backbone)), data, "test on other images, or use that run's last/ folder")
+        trained = {(c.backbone, c.objective, c.augmentation): own for c, own in self._recipes.items()}
+        for (_, objective, _), recipe in trained.items():
+            if objective != UNTRAINED:
+                check_pretraining(recipe.pretraining(), recipe.device)
+
+    def score(self, cell: Cell) -> list[Finding]:
+        recipe, cache, findings = self._recipes[cell], self._folder / "evaluation", []
+        backbone, dataset = self._backbone(cell, recipe)
+        extractor, evaluation = (
+            Extractor.of(cell.backbone, backbone, recipe.device, cell.seed, cache),
+            recipe.evaluation(),
+        )
+        for name, data in self._benchmarks.items():
+            if any(evaluation.heads[0].reads(task) for task in data.tasks):
+                measured = Prober(extractor, data, evaluation).measure()
+                count = pipeline.near_duplicates(data, dataset, recipe.device, cache)
+                result = summarise(name, data, evaluation, {cell.backbone: measured}, {cell.backbone: count})
+                findings.append(Finding(cell, result, measured))
+        return findings
+
+    def _backbone(self, cell: Cell, recipe: Recipe) -> tuple[Backbone, Dataset | None]:
+        """The last checkpoint, since falling back on the start would hide what a setting does."""
+        if cell.objective == UNTRAINED:
+            return recipe.pretraining().backbone, pretraining_set(Path(cell.backbone))
+        dataset = self._dataset(cell.curation)
+        run = (
+            self._folder
+            / "training-runs"
+            / key_of(cell.backbone, cell.objective, cell.augmentation, cell.curation, cell.seed)
+        )
+        return Backbone.named(str(pipeline.pretrain(dataset, run, recipe).last)), dataset
+
+    def _dataset(self, name: str) -> Dataset:
+        if name not in self._datasets:
+            grid, path = self._design.grid, self._folder / "datasets" / key_of(name)
+            if self._datasets and not is_dataset(path):
+                _linked(next(iter(self._datasets.values())).path, path)
+            recipe = self._design.curation(name)
+            curated = pipeline.curate(grid.inputs, path, recipe, table=grid.table, case_pattern=grid.case_pattern)
+            self._datasets[name] = curated
+        return self._datasets[name]
+
+
+def _linked(source: Path, target: Path) -> None:
+    """A variant starts from another's steps, and redoes those that differ. No file is ever changed in place."""
+
+    def link(file: str, place: str) -> None:
+        try:
+            os.link(file, place)
+        except OSError:
+            shutil.copy2(file, place)
+
+    with atomic(target) as partial:
+        shutil.copytree(source, partial, ignore=shutil.ignore_patterns(LOCK, "runs"), copy_function=link)

@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import lemonkit
+from lemonkit.cli import options, printing
+
+
+@click.command()
+@click.argument("grid", type=click.Path())
+@options.output("Where the tables go, with all that the cells share.", required=True)
+@click.option("--device", **options.SHORTHANDS["device"][1])
+@options.as_json
+def command(output: Path, as_json: bool, **arguments: Any) -> None:
+    """Compare backbones, curations, methods and heads in one table.
+
+    GRID is a TOML file that names the benchmarks, the values of each axis, and the baseline.
+    """
+    table = lemonkit.ablate(output=output, **arguments)
+    if as_json:
+        printing.print_json(table.model_dump())
+        return
+    printing.print_table(table.headings(), map(table.cells, table.rows))
+    for note in table.notes:
+        click.echo(note)
+    click.echo(f"\nTables: {click.format_filename(output / 'results.html')}, and .csv, .md and .json beside it")

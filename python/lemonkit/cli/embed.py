@@ -1,0 +1,22 @@
+from typing import Any
+
+import click
+
+import lemonkit
+from lemonkit.cli import options, printing
+
+
+@click.command()
+@click.argument("backbone")
+@click.argument("source", type=click.Path())
+@options.output("Where features.npy and frames.csv go.", required=True)
+@click.option("--fps", default=1.0, show_default=True, help="Frames a second.")
+@options.recipe()
+@options.as_json
+def command(as_json: bool, **arguments: Any) -> None:
+    """Write a backbone's features of a video or a folder of images."""
+    result = lemonkit.embed(**arguments)
+    if as_json:
+        printing.print_json(vars(result))
+    else:
+        click.echo(f"Features: {click.format_filename(result.path)} ({result.frames:,} x {result.dimensions})")

@@ -1,0 +1,30 @@
+from typing import Any
+
+import click
+
+import lemonkit
+from lemonkit.cli import options, printing
+
+
+@click.command()
+@click.argument("backbone")
+@click.argument("source", type=click.Path())
+@options.trained_heads(required=True)
+@options.output("Where frames.csv, masks/ and overlay.mp4 go.", required=True)
+@click.option("--fps", type=float, help="Frames a second. By default that of a temporal head, or 1.")
+@click.option("--batch-size", default=1, show_default=True, help="More is faster, and waits for more frames.")
+@click.option("--overlay/--no-overlay", default=True, help="Write a video with the predictions drawn on it.")
+@options.recipe()
+@options.as_json
+def command(as_json: bool, **arguments: Any) -> None:
+    """Run trained heads over a video or a folder of images.
+
+    BACKBONE is the one that the heads were trained on. It runs once a frame, for all of them.
+    """
+    result = lemonkit.predict(**arguments)
+    if as_json:
+        printing.print_json(vars(result))
+        return
+    latency = f"median {result.median_latency:.1f} ms, 95th percentile {result.latency_95th:.1f} ms"
+    click.echo(f"Latency of a batch of {result.batch_size}: {latency}")
+    click.echo(f"Predictions: {click.format_filename(result.path)} ({result.frames:,} frames)")

@@ -1,0 +1,58 @@
+"""The frames of a video or of a folder of images, one at a time."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import natsort
+
+import lemon_core as lc
+from lemonkit.errors import LemonError
+from lemonkit.images import IMAGE_SUFFIXES, Picture, read_image
+from lemonkit.progress import notice
+
+
+class Frames:
+    """Each is labelled, under the heading `column`, by its time or by its file. Images go in natural order."""
+
+    def __init__(self, source: Path, fps: float) -> None:
+        if not 0 < fps <= 120:
+            raise LemonError("fps must be above 0 and at most 120")
+        if not source.exists():
+            raise LemonError(f"{source}: no such file or folder")
+        self._source, self.count = source, 0
+        self.is_video = source.is_file() and source.suffix.lower() not in IMAGE_SUFFIXES
+        self.column = "time" if self.is_video else "file"
+        if self.is_video:
+            try:
+                self._sampled = lc.sample_frames(source, fps)
+            except lc.VideoError as error:
+                raise LemonError(f"{source}: {error.cause}") from None
+            self.planned = self._sampled.planned
+            return
+        found = [source] if source.is_file() else source.rglob("[!.]*")
+        self._files = natsort.natsorted(file for file in found if file.suffix.lower() in IMAGE_SUFFIXES)
+        if not self._files:
+            raise LemonError(f"{source}: holds no images; for a video, name its file")
+        self.planned = len(self._files)
+
+    def __iter__(self) -> Iterator[tuple[float | str, Picture]]:
+        for frame in self._of_video() if self.is_video else self._of_images():
+            self.count += 1
+            yield frame
+
+    def _of_video(self) -> Iterator[tuple[float, Picture]]:
+        try:
+            with warnings.catch_warnings(action="ignore", category=lc.DamagedVideoWarning):
+                yield from ((round(frame.time, 3), frame.pixels) for frame in self._sampled)
+        except lc.VideoError as error:
+            raise LemonError(f"{self._source}: {error.cause}") from None
+        for start, end in self._sampled.damage:
+            notice(f"{self._source} is damaged from {start:.1f} s to {end:.1f} s.")
+
+    def _of_images(self) -> Iterator[tuple[str, Picture]]:
+        for file in self._files:
+            try:
+                yield str(file.relative_to(self._source) if file != self._source else file.name), read_image(file)
+            except LemonError as error:
+                notice(f"Skipped {error}")
