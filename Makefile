@@ -31,13 +31,15 @@ lint: setup
 test: lint
 	@scripts/install-system-packages $(PYTHON) chromium fonts-dejavu-core fonts-liberation tesseract-ocr
 	env cargo test --locked --workspace --exclude lemon_core
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 bench: setup
 	$(BIN)/uv pip install --quiet --requirements benchmarks/requirements.lock
 	$(BIN)/python benchmarks/decoding.py
 	$(BIN)/python benchmarks/clustering.py
 	$(BIN)/python benchmarks/curation.py
+	$(BIN)/python benchmarks/views.py
+	$(BIN)/python benchmarks/training_step.py
 
 wheel: setup
 	$(BIN)/maturin build --release --locked --out dist

@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+# Read when torch is imported. Libraries that each take every core would spend their time waiting for each other.
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+    os.environ["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // int(workers)))
+
 
 @pytest.fixture(scope="session")
 def real_data():

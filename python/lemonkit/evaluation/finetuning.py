@@ -22,7 +22,7 @@ from lemonkit.evaluation.metrics import headline
 from lemonkit.evaluation.pictures import FilePictures, StoredPictures
 from lemonkit.evaluation.problems import Classes, Pixels
 from lemonkit.evaluation.saved_heads import WEIGHTS, save_network
-from lemonkit.files import key_of
+from lemonkit.files import discard, key_of
 from lemonkit.plugins.backbones import Backbone, Encoder
 from lemonkit.plugins.evaluation import Head, LabelledImages, Rows, Segmentation, Task
 from lemonkit.plugins.networks import Network, Reads, Shape
@@ -123,11 +123,8 @@ class FineTuner:
 
         pictures = FilePictures(data.paths, data.times)
         images, pictures_key = stored_pictures(pictures, start.encoder.size, start.cache)
-        labels = (
-            (task.multilabel, task.truth.tolist())
-            if isinstance(task, Task)
-            else FilePictures(task.masks).identity(range(len(task.masks)))
-        )
+        masks = FilePictures(task.masks if isinstance(task, Segmentation) else [])
+        labels = (task.multilabel, task.truth.tolist()) if isinstance(task, Task) else masks.identity(range(len(masks)))
         learnt_from = key_of(pictures_key, labels, fold.train.tolist(), fold.validation.tolist())
         record = {"from": start.identity, "head": plan.head.record(), "seed": plan.seed, **evaluation.tuning_record()}
         run = Run(start.cache / f"tuned-{key_of(learnt_from, record)}", learnt_from, record, [])
@@ -135,6 +132,9 @@ class FineTuner:
         score = partial(_validated, task, data.groups, images, fold.validation, start.cache)
         probes = Probes(None, Validation("benchmark's", learnt_from, (), score))
         train_on(plan, lessons, probes, run, evaluation.device)
+
+        if run.checkpoints.exists():
+            discard(run.checkpoints)  # there is one for each task and fold, and none is resumed again
 
         tuned = Extractor.of(start.label, Backbone.named(str(run.backbone)), evaluation.device, 0, start.cache)
         network = plan.encoder().network.to(evaluation.device) if joint else None

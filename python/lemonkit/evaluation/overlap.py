@@ -14,7 +14,8 @@ from lemonkit.files import content_key, key_of, read_json, write_json
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import LabelledImages
 
-SIMILARITY = 0.95  # curation's default, but fixed, so that counts compare
+# Below curation's threshold, since a benchmark's copy of a frame is cropped and compressed in another way.
+SIMILARITY = 0.9
 AT_ONCE = 4096
 
 

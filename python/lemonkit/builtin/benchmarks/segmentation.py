@@ -1,8 +1,8 @@
 """Kvasir-SEG, CholecSeg8k, and the user's own masks."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -109,20 +109,28 @@ class Masks(Benchmark):
         return LabelledImages(images, groups, folds, [task], protocol, group_names=names * (basis != NO_CASE))
 
     def _task(self, masks: Sequence[Path], folder: Path) -> Segmentation:
-        with ThreadPoolExecutor() as pool:
-            each = pool.map(lambda mask: np.unique(packed_colours(read_image(mask))), masks)
-            colours = sorted({0}.union(*(own[: MOST_CLASSES + 255].tolist() for own in each)))
-        ignored = {GREY * grey: IGNORE for grey in self.ignore}
-        # Compression and smoothing fray a black and white mask into many greys.
-        is_frayed = len(colours) > MOST_CLASSES or any(mask.suffix.lower() in (".jpg", ".jpeg") for mask in masks)
-        if is_frayed and (colours[-1] < GREY * 200 or any(colour % GREY for colour in colours)):
-            raise LemonError(f"{folder}: its masks have {len(colours):,} colours; save each class as one, in PNG files")
-        if is_frayed:
+        pixels: Counter[int] = Counter()
+        for mask in masks:
+            found, counts = np.unique(packed_colours(read_image(mask)), return_counts=True)
+            pixels.update(dict(zip(found.tolist(), counts.tolist(), strict=True)))
+        colours, ignored = sorted({0, *pixels}), {GREY * grey: IGNORE for grey in self.ignore}
+        if len(colours) > MOST_CLASSES or any(mask.suffix.lower() in (".jpg", ".jpeg") for mask in masks):
+            if not _is_black_and_white(pixels):
+                raise LemonError(
+                    f"{folder}: its masks have {len(pixels):,} colours; save each class as one, in PNG files"
+                )
             return Segmentation("mask", ["background", "foreground"], masks)
         if len(colours := [colour for colour in colours if colour not in ignored]) < 2:
             raise LemonError(f"{folder}: every mask is black; they must have 8 bits a channel")
         names = [f"#{colour:06x}" if colour % GREY else str(colour // GREY) for colour in colours]
         return Segmentation("mask", names, masks, {colour: place for place, colour in enumerate(colours)} | ignored)
+
+
+def _is_black_and_white(pixels: Counter[int]) -> bool:
+    """Compression and smoothing fray the edges into many greys. A region of any other colour is a further class."""
+    channels, counts = np.array(list(pixels))[:, None] >> [16, 8, 0] & 255, np.array(list(pixels.values()))
+    dark, light = (channels < 48).all(axis=1), (channels > 207).all(axis=1)
+    return bool(counts[~dark & ~light].sum() < 0.2 * counts[light].sum())
 
 
 def _pairs(folder: Path) -> tuple[Path, list[Path], list[Path]]:
