@@ -3,9 +3,17 @@ from pathlib import Path
 
 import pytest
 
-# Read when torch is imported. Libraries that each take every core would spend their time waiting for each other.
-if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
-    os.environ["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // int(workers)))
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    """Workers that each took every core would spend their time waiting for each other."""
+    os.environ["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // len(specs)))
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker is left to finish alone."""
+    longest = ["test_real_footage", "test_demo", "test_ranks", "test_yolo", "test_privacy", "test_curation"]
+    items.sort(key=lambda item: longest.index(item.path.stem) if item.path.stem in longest else len(longest))
 
 
 @pytest.fixture(scope="session")

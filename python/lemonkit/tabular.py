@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,12 @@ Headings = Mapping[str, Sequence[str]]  # each column's plain names, of which th
 
 def plain(name: str) -> str:
     """Names are compared without letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+    return re.sub(r"[\W_]+", "", folded(name))
+
+
+def folded(name: str) -> str:
+    """Names that differ only in letter case, spacing or Unicode form are one name."""
+    return " ".join(unicodedata.normalize("NFKC", name).replace("\0", "").casefold().split())
 
 
 def read_text(path: Path) -> str:

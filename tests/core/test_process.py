@@ -14,10 +14,12 @@ import lemon_core as lc
 from clips import number_of, numbered
 
 
-def test_ctrl_c_from_a_python_thread_ends_kmeans_early():
+def test_ctrl_c_from_a_python_thread_ends_kmeans_early(request):
     """The thread can only send the signal in time if the call has released the GIL."""
     x = np.random.default_rng(0).normal(size=(200_000, 64)).astype(np.float32)
     shares = []
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         lc.kmeans(x, 50_000, threads=1, progress=shares.append)

@@ -1,4 +1,4 @@
-"""The main job, on all the real videos, with the default recipe but fewer training steps."""
+"""The main job, on the real videos but the longest, with the default recipe but fewer training steps."""
 
 import json
 import subprocess
@@ -16,6 +16,11 @@ from commands import LEMON, kill_once
 from lemonkit.images import black_out
 
 
+def clips_of(real_data, folder):
+    """The second part of that operation is as long as all the rest, and stays."""
+    return [path for path in real_data.glob(f"videos/{folder}/*") if path.name != "cholec01_part1.mp4"]
+
+
 @pytest.fixture(scope="module")
 def job(real_data, tmp_path_factory):
     """Killed part of the way through curation, then run to its end."""
@@ -23,7 +28,17 @@ def job(real_data, tmp_path_factory):
     (bad / "empty.mp4").touch()
     (bad / "text.mp4").write_text("not a video")
     ffmpeg("-f", "lavfi", "-i", "sine=d=1", bad / "audio.mp4")
-    arguments = ["run", real_data / "videos", bad, "-o", output, "--steps", "6", "--set", "evaluate.frame_pairs=24"]
+    arguments = [
+        "run",
+        *clips_of(real_data, "*"),
+        bad,
+        "-o",
+        output,
+        "--steps",
+        "6",
+        "--set",
+        "evaluate.frame_pairs=24",
+    ]
     kill_once(lambda: len(list(output.glob("dataset/videos/*/frames-*"))) >= 3, *arguments)
     return arguments, output, subprocess.run([*LEMON, *arguments, "--json"], capture_output=True, text=True, check=True)
 
@@ -37,7 +52,7 @@ def frames(job):
 
 
 def test_every_endoscopic_video_gives_frames_and_no_other_does(real_data, frames):
-    expected = {path.name for path in (real_data / "videos/endoscopic").iterdir()}
+    expected = {path.name for path in clips_of(real_data, "endoscopic")}
     assert {frame["name"] for frame in frames if frame["kept"]} == expected
     assert np.mean([frame["kept"] for frame in frames]) > 0.93
 

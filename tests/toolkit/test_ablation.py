@@ -7,7 +7,7 @@ import pytest
 
 import lemonkit
 import miniatures
-from commands import QUICK_EVALUATION, as_options, error_of, evaluate, files_of, lemon, tiny
+from commands import QUICK_EVALUATION, TINY_BACKBONE, as_options, error_of, evaluate, files_of, lemon, tiny
 from lemonkit.plugins.backbones import Encoder
 
 
@@ -37,7 +37,7 @@ def test_frozen_cells_equal_single_evaluations_and_pair_with_their_baseline(tmp_
     alone = [evaluate("folder", tmp_path / "data", own, "random:test_convnext").scores[-2] for own in settings]
     assert changed.score.value == pytest.approx(np.mean([own.backbones["random:test_convnext"].value for own in alone]))
     assert changed.change.value == pytest.approx(changed.score.value - baseline.score.value)
-    assert changed.change.high - changed.change.low < changed.score.high - changed.score.low
+    assert changed.change.low < changed.change.value < changed.change.high
     assert baseline.is_baseline
 
     written = files_of(tmp_path / "out")
@@ -47,6 +47,13 @@ def test_frozen_cells_equal_single_evaluations_and_pair_with_their_baseline(tmp_
     with (tmp_path / "out/results.csv").open() as file:
         assert [float(row["score"]) for row in csv.DictReader(file)] == [round(r.score.value, 5) for r in table.rows]
     assert (tmp_path / "out/results.html").read_text().count("<circle") == 8
+
+
+def test_intervals_are_paired_so_equal_backbones_differ_by_exactly_nothing(tmp_path):
+    text = 'baseline.backbone = "random:test_vit"\ngrid.backbone = ["random:test_vit", "timm:test_vit"]'
+    rows = lemonkit.ablate(grid_file(tmp_path, text, QUICK_EVALUATION | TINY_BACKBONE), tmp_path / "out").rows
+    assert all(row.score.low < row.score.high for row in rows)
+    assert {(row.change.low, row.change.high) for row in rows if row.change} == {(0, 0)}
 
 
 def test_pretraining_cells_share_curation_and_names_stay_text(videos, tmp_path, monkeypatch):

@@ -189,7 +189,7 @@ def test_a_table_of_images_with_several_labels_and_its_own_split(tmp_path):
     rows = []
     for number in range(16):
         miniatures.save(tmp_path / f"{number}.png", miniatures.picture(number % 4))
-        labels = ["", "Hook", "hook ;clip", "CLIP"][number % 4]
+        labels = ["", "Hook", "hook. ;clip", "\uff23LIP"][number % 4]
         rows.append(f"{number}.png,{labels},{['Train', 'train', 'val', 'TEST'][number // 4]}\n")
     miniatures.save(tmp_path / "t.csv", "image,labels,split\n" + "".join(rows))
     data = load("table", tmp_path / "t.csv")

@@ -26,7 +26,7 @@ def test_steps_follow_the_data_within_bounds():
         ("--set filter.insdie.threshold=0.5", "unknown filter 'insdie'; did you mean 'inside'?"),
         ("--filter blnak", "did you mean 'blank'?"),
         ("--backbone timm:resnet81", "timm has no such model"),
-        ("--backbone runs/absent", "not a backbone folder"),
+        ("--backbone runs/absent", "nor a backbone folder"),
         ("--set curate.embedder=timm:resnet18", "only works with curate.embedder"),
         ("--steps 0", "pretrain.steps = 0"),
         ("--recipe adpat", "did you mean 'adapt'?"),

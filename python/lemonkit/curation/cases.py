@@ -1,7 +1,6 @@
 """Gives files their cases and titles, and groups one patient's videos."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,11 +13,7 @@ from lemonkit.curation.metadata import Entry, read_table
 from lemonkit.dataset import Catalogue, Source
 from lemonkit.errors import LemonError
 from lemonkit.progress import notice
-
-
-def folded(name: str) -> str:
-    """Names that differ only in letter case or spacing are one name."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+from lemonkit.tabular import folded
 
 
 def catalogued(

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from lemonkit.curation.cases import case_ids, folded
+from lemonkit.curation.cases import case_ids
 from lemonkit.curation.config import SelectOptions
 from lemonkit.curation.runner import WITHDRAWN
 from lemonkit.curation.tables import with_selection
 from lemonkit.dataset import Dataset, DatasetWriter, Review, Source, noted_runs, open_as_stored, read_sources
 from lemonkit.errors import LemonError
 from lemonkit.files import key_of, locked
+from lemonkit.tabular import folded
 from lemonkit.training import forget_pictures, trainings_on
 
 SHORTEST_ID = 8  # as the commands print it

@@ -15,7 +15,7 @@ from lemonkit.builtin.benchmarks.splits import cases_by_name, grouped
 from lemonkit.errors import LemonError
 from lemonkit.images import IMAGE_SUFFIXES
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Rows, Task
-from lemonkit.tabular import plain, read_records
+from lemonkit.tabular import folded, plain, read_records
 
 HEADINGS = {
     "path": ("path", "filepath", "file", "filename", "image", "video"),
@@ -27,6 +27,7 @@ HEADINGS = {
 }
 PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
 TIME = re.compile(r"(?:(?:(\d{1,3}):)?(\d{1,4}):)?(\d{1,7}(?:[.,]\d+)?)", re.ASCII)
+ENDING = re.compile(r"\.0*$")  # a full stop, or what a spreadsheet adds to a whole number
 Record = tuple[str, dict[str, str]]
 
 
@@ -102,7 +103,7 @@ def _cases(
     if "case" in records[0][1]:
         if empty := [place for place, cells in records if not cells["case"]]:
             raise LemonError(f"{empty[0]}: has no case, though the table has that column")
-        return [" ".join(cells["case"].casefold().split()) for _, cells in records], "cases are as given"
+        return [folded(cells["case"]) for _, cells in records], "cases are as given"
     if not np.isnan(times).all():
         return [cells["path"].replace("\\", "/") for _, cells in records], "a case is a file"
     return cases_by_name([Path(path.name) for path in paths], [str(path.parent) for path in paths])
@@ -117,10 +118,9 @@ def _rate(paths: Sequence[Path], seconds: NDArray[np.float64], groups: Rows) -> 
 
 
 def _task(table: Path, records: Sequence[Record], fps: float | None) -> Task:
-    """Names that differ in letter case or spacing alone are one class."""
     multilabel = "labels" in records[0][1]
     cells = [re.split("[;,|]", each["labels"]) if multilabel else [each["label"]] for _, each in records]
-    named = [{" ".join(name.casefold().split()) for name in names} - {""} for names in cells]
+    named = [{ENDING.sub("", folded(name)) for name in names} - {""} for names in cells]
     classes = {name: number for number, name in enumerate(sorted(set().union(*named)))}
     if not 2 - multilabel <= len(classes) <= 1000:
         raise LemonError(f"{table}: has {len(classes):,} classes; it needs from 2 to 1,000")
