@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import lemon_core as lc
-from lemonkit.curation.cases import case_ids, catalogued, folded
+from lemonkit.curation.cases import case_ids, catalogued
 from lemonkit.curation.config import Curation
 from lemonkit.curation.footage import Embedder
 from lemonkit.curation.inputs import GONE, UNREADABLE, gather_sources
@@ -21,6 +21,7 @@ from lemonkit.errors import LemonError
 from lemonkit.files import content_key, key_of, locked
 from lemonkit.plugins.filters import LabelFilter
 from lemonkit.progress import Bar, notice, progress_bar
+from lemonkit.tabular import folded
 
 SAVE_SOURCES_EVERY = 30  # seconds; ids that are not saved by a kill cost their hashing again
 WITHDRAWN = "withdrawn"
