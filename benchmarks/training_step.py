@@ -19,7 +19,7 @@ from lemonkit.training.step import Stepper
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if GPU else "cpu")
 MODEL, BATCH, PROTOTYPES = ("base", 64, 65536) if GPU else ("small", 2, 16384)
-WARM_UP, ROUNDS = (3, 15) if GPU else (1, 5)
+WARM_UP, ROUNDS = (3, 15) if GPU else (2, 10)
 
 
 def compare(objective: str, compiled: bool) -> None:
@@ -37,6 +37,7 @@ def compare(objective: str, compiled: bool) -> None:
     steps = [lambda step: ours(step, Batch(views, None)), lambda _: theirs(normalised)]
     seconds: list[list[float]] = [[], []]
     for step, side in itertools.product(range(WARM_UP + ROUNDS), range(2)):
+        side = (side + step) % 2  # each goes first in turn
         start = time.perf_counter()
         steps[side](step)  # both read the loss, which waits for the device
         seconds[side].append(time.perf_counter() - start)

@@ -73,7 +73,9 @@ class PrototypeHead(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         projected = functional.normalize(self.projection(features), dim=-1)
-        return functional.linear(projected, functional.normalize(self.prototypes, dim=-1))
+        # Weight normalisation's fused kernel makes half of the passes that `normalize` would.
+        unit = torch._weight_norm(self.prototypes, self.prototypes.new_ones(len(self.prototypes), 1))
+        return functional.linear(projected, unit)
 
 
 class DinoLearner(Learner):
