@@ -1,11 +1,19 @@
 import shutil
 
+import numpy as np
 import pytest
 
 import lemon_core as lc
 import lemonkit
+import miniatures
 from lemonkit.demo.footage import inside, slide, theatre, write_video
 from lemonkit.plugins.backbones import Encoder
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Before any fixture, so that no miniature depends on which tests ran earlier."""
+    miniatures.RNG = np.random.default_rng(0)
 
 
 @pytest.fixture(scope="session")

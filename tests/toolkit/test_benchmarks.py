@@ -195,7 +195,7 @@ def test_a_table_of_images_with_several_labels_and_its_own_split(tmp_path):
     data = load("table", tmp_path / "t.csv")
     assert data.tasks[0].classes == ["clip", "hook"]
     assert sorted(data.paths[row].stem for row in data.folds[0][1]) == ["12", "13", "14", "15"]
-    recipe = lemonkit.load_recipe(settings=QUICK_EVALUATION | {"evaluate.heads": ["linear"]})
+    recipe = lemonkit.load_recipe(settings=QUICK_EVALUATION | {"evaluate.heads": ["linear"], "head.linear.c": 100})
     [score] = lemonkit.evaluate("random:test_vit", "table", tmp_path / "t.csv", recipe).scores
     assert score.backbones["random:test_vit"].classes == {"clip": 1, "hook": 1}
 
