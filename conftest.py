@@ -7,7 +7,7 @@ import pytest
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(specs):
     """Workers that each took every core would spend their time waiting for each other."""
-    os.environ["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // len(specs)))
+    os.environ["OMP_NUM_THREADS"] = str(max(1, min((os.cpu_count() or 1) // len(specs), 4)))
 
 
 def pytest_collection_modifyitems(items):

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import onnxruntime
 
-import lemon_core as lc
 import lemonkit
 from common import print_header, print_row, real_data
+from lemonkit.children import Child
 from lemonkit.plugins.backbones import Encoder
 
 TIMED = {
-    "Waiting for the decoder": [(lc.FrameIterator, "__next__"), (lc, "storyboard"), (lc, "sample_frames")],
+    "Waiting for the decoder": [(Child, "call")],
     "Embedding": [(Encoder, "embed")],
     "Text models": [(onnxruntime.InferenceSession, "run")],
 }

@@ -53,9 +53,11 @@ def main(dataset, recipe, timed, peak) -> None:
         raise click.UsageError(f"give the --peak of the {card}")
     # The workers fill their queues while the first step compiles. Timing begins once that head start is used up.
     warm_up, size = 5 + 2 * plan.options.workers, plan.options.batch_size
-    stepper, frames = Stepper(plan, plan.backbone.load(), 100_000, Rank(0, 1, device)), TrainingFrames.of(data)
+    stepper = Stepper(plan, plan.backbone.load(), 100_000, Rank(0, 1, device))
     with tempfile.TemporaryDirectory() as scratch:
         pools = Path(scratch, "pools.npy")
+        frames = TrainingFrames(Path(scratch, "index"), len(data.rows("selected")), data.shards)
+        frames.write_index(data)
         find_pools(data, frames.anchors, plan.augmentation, pools)
         batches = Batches(size, plan.seed, frames, plan.augmentation, pools)
         # More are asked for than taken, so that the workers are busy to the end.

@@ -95,4 +95,4 @@ def files_of(folder):
 
 
 def _is_incidental(path):
-    return path.name == ".lock" or path.parent.name in ("runs", "tensorboard")
+    return path.name.endswith(".lock") or path.parent.name in ("runs", "tensorboard")

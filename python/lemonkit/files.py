@@ -1,5 +1,6 @@
 """Writes that a kill cannot leave half done, and the keys that name their results."""
 
+import errno
 import hashlib
 import json
 import os
@@ -16,24 +17,42 @@ from lemonkit.errors import LemonError
 AnyPath = str | os.PathLike[str]
 PARTIAL = ".partial"
 LOCK = ".lock"
+FULL = "the disk is full; free some space, and run the command again to resume"
 
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """Yield a path at which to write a file or a folder. It replaces `target` once it is whole."""
     partial = target.with_name(f".{target.name}{PARTIAL}")
-    target.parent.mkdir(parents=True, exist_ok=True)
     _remove(partial)
     try:
-        yield partial
-        for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
-            with file.open("rb") as written:
-                os.fsync(written.fileno())
+        with writing_to(target.parent):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
+                with file.open("rb") as written:
+                    os.fsync(written.fileno())
         if partial.is_dir() and target.exists():
             discard(target)  # a folder cannot be renamed over another
         partial.replace(target)
     finally:
         _remove(partial)
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Each library tells of a full disk in its own way, and few name the place."""
+    try:
+        yield
+    except Exception as error:
+        no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        if getattr(error, "strerror", None) != FULL and (no_room or _is_full(folder)):
+            raise OSError(errno.ENOSPC, FULL, os.fspath(folder)) from error
+        raise
+
+
+def _is_full(folder: Path) -> bool:
+    return folder.is_dir() and shutil.disk_usage(folder).free < 1 << 16
 
 
 def discard(path: Path) -> None:
@@ -54,8 +73,8 @@ def copy_folder(source: Path, target: Path, but: Sequence[str] = ()) -> Path:
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    elif os.path.lexists(path):
+        path.unlink()
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -85,7 +85,8 @@ def curate(
         raise LemonError("only pretraining runs under torchrun; curate first, then launch `lemon pretrain`")
     recipe = recipe or load_recipe()
     table = None if table is None else Path(table)
-    return curate_videos(_paths(inputs), Path(output), recipe.curation(), recipe.device, table, case_pattern)
+    plan = recipe.curation(), recipe.device, recipe.execution
+    return curate_videos(_paths(inputs), Path(output), *plan, table, case_pattern)
 
 
 def pretrain(

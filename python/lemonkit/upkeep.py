@@ -45,7 +45,7 @@ def apply_verdicts(dataset: AnyPath, *, device: str = "auto") -> Dataset:
     recipe = _recipe_of(path, device)
     if not (path / "sources.parquet").exists():
         raise LemonError(f"{path}: verdicts can only be applied where its sources.parquet is")
-    return curate_videos([], path, recipe.curation(), recipe.device)
+    return curate_videos([], path, recipe.curation(), recipe.device, recipe.execution)
 
 
 def fit(source: AnyPath, name: str = "inside", output: AnyPath | None = None, recipe: Recipe | None = None) -> Fitted:

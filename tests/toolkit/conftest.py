@@ -3,9 +3,9 @@ import shutil
 import numpy as np
 import pytest
 
-import lemon_core as lc
 import lemonkit
 import miniatures
+from lemonkit.curation import footage
 from lemonkit.demo.footage import inside, slide, theatre, write_video
 from lemonkit.plugins.backbones import Encoder
 
@@ -45,5 +45,5 @@ def no_models(monkeypatch):
 
 @pytest.fixture
 def no_decoding(monkeypatch):
-    for name in "sample_frames", "stream_frames", "storyboard":
-        monkeypatch.setattr(lc, name, lambda *_: pytest.fail("a video was decoded"))
+    for name in "stream", "storyboard":
+        monkeypatch.setattr(footage, name, lambda *_: pytest.fail("a video was decoded"))

@@ -13,6 +13,7 @@ import lemon_core as lc
 import lemonkit
 from clips import ffmpeg
 from commands import LEMON, error_of, files_of, kill_once, lemon
+from lemonkit.curation import footage
 from lemonkit.demo.footage import inside, theatre, write_video
 from lemonkit.files import content_key, locked
 from lemonkit.images import decode_image
@@ -154,11 +155,13 @@ def test_a_newer_format_is_refused(copy):
 @pytest.fixture
 def decoded(monkeypatch):
     """For each read of a video: its name, and the times asked for if they were listed."""
-    reads, sample, stream = [], lc.sample_frames, lc.stream_frames
-    monkeypatch.setattr(lc, "sample_frames", lambda path, *rest: reads.append(path.name) or sample(path, *rest))
-    monkeypatch.setattr(
-        lc, "stream_frames", lambda path, times, *rest: reads.append(times) or stream(path, times, *rest)
-    )
+    reads, stream = [], footage.stream
+
+    def noted(function, path, *rest):
+        reads.append(path.name if function is lc.sample_frames else rest[0])
+        return stream(function, path, *rest)
+
+    monkeypatch.setattr(footage, "stream", noted)
     return reads
 
 

@@ -8,11 +8,12 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from lemonkit.errors import LemonError, suggestion
+from lemonkit.files import key_of
 from lemonkit.options import Options
 from lemonkit.recipes import Recipe, load_recipe, merge, read_toml
 
 UNTRAINED, WHOLE, UNUSED = "none", "full", "-"
-MOST_CELLS = 10_000
+MOST_CELLS, MOST_COMPARISONS = 10_000, 100
 Listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 
@@ -54,6 +55,15 @@ class Cell:
         return replace(self, augmentation=UNUSED, curation=UNUSED) if self.objective == UNTRAINED else self
 
 
+class Comparison(Options):
+    """Its axes and settings are laid over the file's. If it names a recipe, it leaves the file's settings behind."""
+
+    recipe: str | None = None
+    settings: dict[str, Any] = {}
+    grid: Axes
+    baseline: dict[str, str | float] = Field(min_length=1)
+
+
 class Grid(Options):
     """Paths are relative to the working folder. `settings` change the recipe in every cell."""
 
@@ -63,17 +73,35 @@ class Grid(Options):
     recipe: str = "adapt"
     settings: dict[str, Any] = {}
     benchmarks: dict[str, str] = Field(min_length=1)
-    grid: Axes
-    baseline: dict[str, str | float] = Field(min_length=1)
+    grid: Axes = Axes()
+    baseline: dict[str, str | float] = {}
     curation: dict[str, Variant] = {}
+    comparison: dict[str, Comparison] = Field({}, max_length=MOST_COMPARISONS)
+
+    def with_comparison(self, own: Comparison) -> "Grid":
+        settings = own.settings if own.recipe else merge(self.settings, own.settings)
+        axes = self.grid.model_copy(update=own.grid.model_dump(exclude_unset=True))
+        changes = {"recipe": own.recipe or self.recipe, "settings": settings, "grid": axes, "baseline": own.baseline}
+        return self.model_copy(update=changes)
+
+
+def read_designs(path: Path, device: str | None) -> list["Design"]:
+    """The file's comparisons, or its one grid."""
+    file = Grid.parse(read_toml(path), f"{path}: ")
+    if bool(file.baseline) == bool(file.comparison):
+        raise LemonError(f"{path}: it needs either a `baseline`, or [comparison.NAME] tables that each have one")
+    whole = Design(str(path), "", file, device)
+    return [
+        Design(f"{path}: comparison.{name}", name, file.with_comparison(own), device, whole)
+        for name, own in file.comparison.items()
+    ] or [whole]
 
 
 class Design:
-    """A grid, checked whole before any work."""
+    """A grid, checked whole before any work. `path` starts its messages. A comparison is part of a `whole` file."""
 
-    def __init__(self, path: Path, device: str | None) -> None:
-        self.path, self._device = path, device
-        self.grid = Grid.parse(read_toml(path), f"{path}: ")
+    def __init__(self, path: str, name: str, grid: Grid, device: str | None, whole: "Design | None" = None) -> None:
+        self.path, self.name, self.grid, self._device, self._whole = path, name, grid, device, whole or self
         self.base = load_recipe(self.grid.recipe, self.grid.settings, device=device)
         pretrain, evaluate = self.base.pretrain, self.base.evaluate
         defaults: dict[str, Any] = {"backbone": [pretrain.backbone], "augmentation": [pretrain.augmentation]}
@@ -102,6 +130,16 @@ class Design:
             raise LemonError(f"{self.path}: the recipe has no filter {unknown[0]!r}; {suggestion(unknown[0], filters)}")
         remaining = [own for own in filters if own not in variants[name].without]
         return self._changed(merge(variants[name].settings, {"curate": {"filters": remaining}}))
+
+    def dataset_key(self, name: str) -> str:
+        """Comparisons share a data set unless they curate differently."""
+        own, usual = (design.curation(name).curation().settings for design in (self, self._whole))
+        return key_of(name) if own == usual else key_of(name, own)
+
+    def run_key(self, cell: Cell) -> str:
+        own, usual = ((design.grid.recipe, merge({}, design.grid.settings)) for design in (self, self._whole))
+        trained = cell.backbone, cell.objective, cell.augmentation, cell.curation, cell.seed
+        return key_of(*trained) if own == usual else key_of(*trained, own)
 
     def baseline_of(self, cell: Cell) -> Cell:
         """The baseline's values on the axes that it names, and the cell's own on the rest."""

@@ -5,13 +5,13 @@ import shutil
 from pathlib import Path
 
 from lemonkit import pipeline
-from lemonkit.ablation.grid import UNTRAINED, Cell, Design
+from lemonkit.ablation.grid import UNTRAINED, Cell, Design, read_designs
 from lemonkit.ablation.table import Ablation, Finding, tabulate
 from lemonkit.ablation.writing import write_tables
 from lemonkit.dataset import Dataset, is_dataset
 from lemonkit.errors import LemonError
 from lemonkit.evaluation import Extractor, Prober, load_benchmark, refuse_overlap, summarise
-from lemonkit.files import LOCK, AnyPath, atomic, key_of, locked
+from lemonkit.files import LOCK, AnyPath, atomic, locked
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Benchmark, Head
 from lemonkit.progress import notice
@@ -21,21 +21,17 @@ from lemonkit.training import check_pretraining, chosen_on, pretraining_set
 
 def ablate(grid: AnyPath, output: AnyPath, *, device: str | None = None) -> Ablation:
     """Score every cell of a grid file, and write results.csv, .md, .json and .html into `output`."""
-    design, folder = Design(Path(grid), device), Path(output)
-    runner = _Runner(design, folder)
+    folder, datasets = Path(output), dict[str, Dataset]()
+    runners = [_Runner(design, folder, datasets) for design in read_designs(Path(grid), device)]
     with locked(folder):
-        findings = []
-        for number, cell in enumerate(design.cells, 1):
-            notice(f"Cell {number} of {len(design.cells)}: {', '.join(map(str, vars(cell).values()))}")
-            findings += runner.score(cell)
-        table = tabulate(findings, design)
+        table = Ablation.joined([runner.run() for runner in runners])
         write_tables(table, folder)
     return table
 
 
 class _Runner:
-    def __init__(self, design: Design, folder: Path) -> None:
-        self._design, self._folder, self._datasets = design, folder, dict[str, Dataset]()
+    def __init__(self, design: Design, folder: Path, datasets: dict[str, Dataset]) -> None:
+        self._design, self._folder, self._datasets = design, folder, datasets
         self._recipes = {cell: design.recipe(cell) for cell in design.cells}
         self._benchmarks = {
             name: load_benchmark(design.base.part(Benchmark, name), Path(data))
@@ -53,7 +49,15 @@ class _Runner:
             if objective != UNTRAINED:
                 check_pretraining(recipe.pretraining(), recipe.device)
 
-    def score(self, cell: Cell) -> list[Finding]:
+    def run(self) -> Ablation:
+        design, findings = self._design, []
+        for number, cell in enumerate(design.cells, 1):
+            values = ", ".join(map(str, vars(cell).values()))
+            notice(f"{design.name}{': c' if design.name else 'C'}ell {number} of {len(design.cells)}: {values}")
+            findings += self._score(cell)
+        return tabulate(findings, design)
+
+    def _score(self, cell: Cell) -> list[Finding]:
         recipe, cache, findings = self._recipes[cell], self._folder / "evaluation", []
         backbone, dataset = self._backbone(cell, recipe)
         extractor, evaluation = (
@@ -73,22 +77,18 @@ class _Runner:
         if cell.objective == UNTRAINED:
             return recipe.pretraining().backbone, pretraining_set(Path(cell.backbone))
         dataset = self._dataset(cell.curation)
-        run = (
-            self._folder
-            / "training-runs"
-            / key_of(cell.backbone, cell.objective, cell.augmentation, cell.curation, cell.seed)
-        )
+        run = self._folder / "training-runs" / self._design.run_key(cell)
         return Backbone.named(str(pipeline.pretrain(dataset, run, recipe).last)), dataset
 
     def _dataset(self, name: str) -> Dataset:
-        if name not in self._datasets:
-            grid, path = self._design.grid, self._folder / "datasets" / key_of(name)
+        grid, key = self._design.grid, self._design.dataset_key(name)
+        if key not in self._datasets:
+            path, recipe = self._folder / "datasets" / key, self._design.curation(name)
             if self._datasets and not is_dataset(path):
                 _linked(next(iter(self._datasets.values())).path, path)
-            recipe = self._design.curation(name)
             curated = pipeline.curate(grid.inputs, path, recipe, table=grid.table, case_pattern=grid.case_pattern)
-            self._datasets[name] = curated
-        return self._datasets[name]
+            self._datasets[key] = curated
+        return self._datasets[key]
 
 
 def _linked(source: Path, target: Path) -> None:
@@ -101,4 +101,4 @@ def _linked(source: Path, target: Path) -> None:
             shutil.copy2(file, place)
 
     with atomic(target) as partial:
-        shutil.copytree(source, partial, ignore=shutil.ignore_patterns(LOCK, "runs"), copy_function=link)
+        shutil.copytree(source, partial, ignore=shutil.ignore_patterns(f"*{LOCK}", "runs"), copy_function=link)

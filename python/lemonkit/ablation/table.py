@@ -1,15 +1,16 @@
 """One table from all the cells: seeds are averaged, and each setting is paired with its baseline."""
 
+import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
 
-from lemonkit.ablation.grid import Cell, Design
+from lemonkit.ablation.grid import UNUSED, Cell, Design
 from lemonkit.evaluation import BenchmarkResult, Interval, Measured
 from lemonkit.plugins.evaluation import Published
 
@@ -24,6 +25,7 @@ class Finding:
 class Row(BaseModel):
     """`seed_spread` is the standard deviation over seeds, which the intervals do not include."""
 
+    comparison: str
     benchmark: str
     task: str
     metric: str
@@ -42,6 +44,26 @@ class Ablation(BaseModel):
     axes: list[str]
     rows: list[Row]
     notes: list[str]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            axes=list(dict.fromkeys(axis for part in parts for axis in part.axes)),
+            rows=[row for part in parts for row in part.rows],
+            notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+        )
+
+    def comparisons(self) -> dict[str, Self]:
+        """Each with the axes that vary in it. A file of one grid has one, with an empty name."""
+        parts = {}
+        for name, own in itertools.groupby(self.rows, lambda row: row.comparison):
+            rows = list(own)
+            axes = [axis for axis in self.axes if not name or len({row.setting[axis] for row in rows} - {UNUSED}) > 1]
+            parts[name] = self.model_copy(update={"axes": axes, "rows": rows})
+        return parts
+
+    def panels(self) -> list[list[Row]]:
+        return [list(own) for _, own in itertools.groupby(self.rows, lambda row: (row.benchmark, row.task, row.metric))]
 
     def headings(self) -> list[str]:
         return ["Benchmark", "Task", "Metric", *self.axes, "Score", "Change", "", "Seed SD", "Near-duplicates"]
@@ -70,6 +92,7 @@ def tabulate(findings: Sequence[Finding], design: Design) -> Ablation:
             baseline = design.baseline_of(cell)
             rows.append(
                 Row(
+                    comparison=design.name,
                     benchmark=name[0],
                     task=name[1],
                     metric=name[2],
@@ -90,9 +113,9 @@ def tabulate(findings: Sequence[Finding], design: Design) -> Ablation:
 
 def _notes(findings: Sequence[Finding], rows: Sequence[Row], design: Design) -> list[str]:
     baseline = ", ".join(f"{axis} = {value}" for axis, value in design.grid.baseline.items())
-    count = len(design.axes["seed"])
+    count, change = len(design.axes["seed"]), f"In {design.name}, a change" if design.name else "A change"
     notes = [
-        f"A change is from the baseline ({baseline}) with the row's other settings, on the same resamples.",
+        f"{change} is from the baseline ({baseline}) with the row's other settings, on the same resamples.",
         f"Scores are means of {count} seed{'s' * (count > 1)}. Intervals cover the test data's chance, not the seeds'.",
         "Near-duplicates are test images that are all but in the pretraining set.",
         *(f"{own.result.benchmark}: {own.result.protocol}. {own.result.caveat}" for own in findings),

@@ -1,7 +1,6 @@
 """An ablation's table as CSV, Markdown, JSON and a page with plots."""
 
 import csv
-import itertools
 import re
 from pathlib import Path
 
@@ -20,13 +19,15 @@ def write_tables(table: Ablation, folder: Path) -> None:
         writer.writeheader()
         writer.writerows(records)
     with atomic(folder / "results.md") as partial:
-        head, *body = ([_escaped(cell) for cell in own] for own in [table.headings(), *map(table.cells, table.rows)])
-        lines = ["| " + " | ".join(cells) + " |" for cells in (head, ["---"] * len(head), *body)]
-        partial.write_text("\n".join([*lines, "", *(f"- {_escaped(note)}" for note in table.notes), ""]), "utf-8")
-    panels = [
-        list(rows) for _, rows in itertools.groupby(table.rows, lambda row: (row.benchmark, row.task, row.metric))
-    ]
-    write_page(folder / "results.html", "ablation.html", table=table, panels=panels)
+        lines = [line for name, part in table.comparisons().items() for line in _markdown(name, part)]
+        partial.write_text("\n".join([*lines, *(f"- {_escaped(note)}" for note in table.notes), ""]), "utf-8")
+    write_page(folder / "results.html", "ablation.html", table=table)
+
+
+def _markdown(name: str, table: Ablation) -> list[str]:
+    head, *body = ([_escaped(cell) for cell in own] for own in [table.headings(), *map(table.cells, table.rows)])
+    lines = ["| " + " | ".join(cells) + " |" for cells in (head, ["---"] * len(head), *body)]
+    return [f"## {_escaped(name)}", ""] * bool(name) + [*lines, ""]
 
 
 def _record(row: Row) -> dict[str, object]:
@@ -35,6 +36,7 @@ def _record(row: Row) -> dict[str, object]:
         for field in Interval.model_fields:
             record[f"{name}_{field}".removesuffix("_value")] = interval and round(getattr(interval, field), 5)
     record |= row.model_dump(include={"is_baseline", "seed_spread", "near_duplicates"})
+    record |= {"comparison": row.comparison} if row.comparison else {}
     return {name: as_text(value) for name, value in record.items()}
 
 

@@ -21,7 +21,9 @@ def command(output: Path, as_json: bool, **arguments: Any) -> None:
     if as_json:
         printing.print_json(table.model_dump())
         return
-    printing.print_table(table.headings(), map(table.cells, table.rows))
+    for name, part in table.comparisons().items():
+        click.echo(name)
+        printing.print_table(part.headings(), map(part.cells, part.rows))
     for note in table.notes:
         click.echo(note)
     click.echo(f"\nTables: {click.format_filename(output / 'results.html')}, and .csv, .md and .json beside it")

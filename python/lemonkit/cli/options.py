@@ -21,9 +21,12 @@ SHORTHANDS: dict[str, tuple[str, dict[str, Any]]] = {
     "head": ("evaluate.heads", {"multiple": True, "metavar": "NAME", "help": "A probe to use. May be repeated."}),
     "label-fraction": ("evaluate.label_fraction", {"type": float, "help": "The share of the training labels to use."}),
     "finetune": ("evaluate.finetune", {"is_flag": True, "default": None, "help": "Train the backbone with the head."}),
+    "executor": ("execution.executor", {"type": click.Choice(["local", "ray"]), "help": "Where curation runs."}),
+    "workers": ("execution.workers", {"type": int, "help": "Videos to curate at once."}),
     "seed": ("seed", {"type": int, "help": "Decides every random choice."}),
     "device": ("device", {"help": "auto (the default), cpu, cuda or cuda:N."}),
 }
+CURATION = ("executor", "workers")
 PRETRAINING = ("backbone", "augmentation", "steps", "batch-size", "devices")
 
 inputs = click.argument("inputs", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))

@@ -37,17 +37,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def dataset_summary(dataset: "Dataset") -> dict[str, Any]:
     """The counts, and what became of each file."""
-    totals = dataset.frames.group_by("video").aggregate([("time", "count"), ("kept", "sum"), ("selected", "sum")])
-    frames = {row["video"]: row for row in totals.to_pylist()}
+    frames = dataset.counts_by_video()
     reasons = dict(zip(dataset.videos["video"].to_pylist(), dataset.videos["reason"].to_pylist(), strict=True))
-    files = []
-    for source in dataset.sources.select(["path", "video", "error"]).to_pylist():
-        counts = frames.get(source["video"], {})
-        files.append(
-            source
-            | {"rejected": reasons.get(source["video"]), "sampled": counts.get("time_count", 0)}
-            | {"kept": counts.get("kept_sum", 0), "selected": counts.get("selected_sum", 0)}
-        )
+    nothing = dict.fromkeys(("sampled", "kept", "selected"), 0)
+    files = [
+        source | {"rejected": reasons.get(source["video"])} | frames.get(source["video"], nothing)
+        for source in dataset.sources.select(["path", "video", "error"]).to_pylist()
+    ]
     return {"path": dataset.path, **dataset.counts(), "files": files}
 
 

@@ -14,7 +14,7 @@ from lemonkit.cli import options, printing
 @options.validation
 @options.table
 @options.case_pattern
-@options.recipe(*options.PRETRAINING, "head", filters=True)
+@options.recipe(*options.CURATION, *options.PRETRAINING, "head", filters=True)
 @options.as_json
 def command(inputs: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
     """Curate, pretrain, evaluate and report.

@@ -1,6 +1,7 @@
 """Runs filters over videos, then selects frames. Also what is done to a data set afterwards."""
 
 from lemonkit.curation.config import CurateOptions, Curation
+from lemonkit.curation.executors import ExecutionOptions
 from lemonkit.curation.export import Export, export_images, export_videos
 from lemonkit.curation.fitting import FolderExamples, ReviewedExamples
 from lemonkit.curation.footage import Embedder
@@ -12,6 +13,7 @@ __all__ = [
     "CurateOptions",
     "Curation",
     "Embedder",
+    "ExecutionOptions",
     "Export",
     "FolderExamples",
     "InspectedFile",

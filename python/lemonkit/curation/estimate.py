@@ -14,8 +14,9 @@ import torch
 
 import lemon_core as lc
 from lemonkit.curation.config import CurateOptions, Curation
-from lemonkit.curation.footage import GRID, batch_size_on, shrunk_size
+from lemonkit.curation.footage import GRID, batch_size_on, shrunk_size, storyboard
 from lemonkit.curation.inputs import UNREADABLE, is_image, probe
+from lemonkit.decoding import stream
 from lemonkit.errors import LemonError
 from lemonkit.images import encode_jpeg, read_image, resize
 from lemonkit.plugins.backbones import has_fast_bf16
@@ -87,9 +88,10 @@ def _try(path: Path, options: CurateOptions) -> _Trial:
         jpeg = encode_jpeg(resize(read_image(path), width, height), options.jpeg_quality)
         return _Trial(time.perf_counter() - start, seconds_a_byte, len(jpeg))
     # The storyboard is spread over the video, whose first frames may be black.
-    board = lc.storyboard(path, (GRID, GRID), (GRID * width, GRID * height))
+    board = storyboard(path, (width, height))
     jpeg_bytes = len(encode_jpeg(board, options.jpeg_quality)) / GRID**2
-    frames = lc.sample_frames(path, options.fps, (width, height), options.tolerance)
+    frames = stream(lc.sample_frames, path, options.fps, (width, height), options.tolerance)
+    next(frames, None)  # opening the file is no cost of each frame
     start = time.perf_counter()
     count = sum(bool(encode_jpeg(f.pixels, options.jpeg_quality)) for f in itertools.islice(frames, FRAMES_TRIED))
     return _Trial((time.perf_counter() - start) / max(count, 1), seconds_a_byte, jpeg_bytes)

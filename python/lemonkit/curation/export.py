@@ -1,13 +1,11 @@
 """Writes a data set out as plain images or videos, under opaque names."""
 
 import tarfile
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import lemon_core as lc
 from lemonkit.curation.config import Curation
 from lemonkit.curation.export_video import VideoExporter
 from lemonkit.curation.inputs import UNREADABLE
@@ -53,8 +51,7 @@ def export_videos(dataset: Dataset, folder: Path, curation: Curation, device: st
         for number, row in _with_kept_frames(dataset)
         if row["fps"]  # an image has none
     }
-    with warnings.catch_warnings(action="ignore", category=lc.DamagedVideoWarning):
-        return _export(videos, folder, "videos", [".mp4", ".json"], lambda n, row: exporter.write(n, row, folder))
+    return _export(videos, folder, "videos", [".mp4", ".json"], lambda n, row: exporter.write(n, row, folder))
 
 
 def _with_kept_frames(dataset: Dataset) -> Iterator[tuple[int, Row]]:

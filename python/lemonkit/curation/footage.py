@@ -11,6 +11,7 @@ import torch
 import lemon_core as lc
 from lemonkit.curation.inputs import GONE, UnusableSourceError, is_image, is_unchanged, probe
 from lemonkit.dataset import Source
+from lemonkit.decoding import decode, stream
 from lemonkit.errors import LemonError
 from lemonkit.images import Boxes, Picture, as_boxes, bounds, read_image, resize
 from lemonkit.plugins.backbones import Backbone, Encoder, has_fast_bf16
@@ -24,6 +25,11 @@ def shrunk_size(info: lc.VideoInfo, short_side: int) -> tuple[int, int]:
     sides = info.width, info.height
     scale = min(1, short_side / min(sides), LONGEST_SIDE / max(sides))
     return max(1, round(sides[0] * scale)), max(1, round(sides[1] * scale))
+
+
+def storyboard(path: Path, tile: tuple[int, int]) -> Picture:
+    """Here and below, the decoder gets this worker's share of the cores."""
+    return decode(lc.storyboard, path, (GRID, GRID), (GRID * tile[0], GRID * tile[1]), False, torch.get_num_threads())
 
 
 def batch_size_on(device: str) -> int:
@@ -40,6 +46,9 @@ class Embedder:
     @cached_property
     def _encoder(self) -> Encoder:
         return self._backbone.load().to(self._device).eval()
+
+    def size(self) -> int:
+        return self._encoder.size
 
     def __call__(self, pictures: Sequence[Picture]) -> Embeddings:
         starts = range(0, len(pictures), self.batch_size)
@@ -61,7 +70,7 @@ class Footage:
 
     @cached_property
     def storyboard(self) -> Sequence[Picture]:
-        board = lc.storyboard(self.path, (GRID, GRID), (GRID * self.size[0], GRID * self.size[1]))
+        board = storyboard(self.path, self.size)
         return [np.ascontiguousarray(tile) for row in np.vsplit(board, GRID) for tile in np.hsplit(row, GRID)]
 
     def skim(self, interval: float) -> Iterator[Picture]:
@@ -73,11 +82,11 @@ class Footage:
 
     def sample(self, fps: float, tolerance: float) -> Iterator[lc.Frame]:
         """At its end, `damage` is filled in."""
-        yield from (frames := lc.sample_frames(self.path, fps, self.size, tolerance))
-        self.damage = frames.damage
+        threads = torch.get_num_threads()
+        self.damage = yield from stream(lc.sample_frames, self.path, fps, self.size, tolerance, threads)
 
     def frames_at(self, times: Iterable[float]) -> Iterator[lc.Frame]:
-        return lc.stream_frames(self.path, times, self.size)
+        return stream(lc.stream_frames, self.path, list(times), self.size, torch.get_num_threads())
 
 
 class Still(Footage):

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 
 import lemon_core as lc
 from lemonkit.dataset import Source
+from lemonkit.decoding import decode
 from lemonkit.errors import LemonError
 from lemonkit.images import IMAGE_SUFFIXES
 from lemonkit.progress import notice, progress_bar
@@ -72,7 +73,7 @@ def probe(path: Path) -> lc.VideoInfo:
     if not is_image(path):
         if not lc.HAS_VIDEO:
             raise UnusableSourceError("this build of lemonkit has no video support")
-        return lc.probe(path)
+        return decode(lc.probe, path)
     too_large = UnusableSourceError(f"an image may have at most {MOST_PIXELS:,} pixels")
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:

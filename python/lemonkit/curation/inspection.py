@@ -1,6 +1,5 @@
 """Triage of an archive, before it is curated."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,9 +8,10 @@ from pathlib import Path
 import lemon_core as lc
 from lemonkit.curation.config import Curation
 from lemonkit.curation.estimate import Estimate, estimate_curation
-from lemonkit.curation.footage import GRID, shrunk_size
+from lemonkit.curation.footage import shrunk_size, storyboard
 from lemonkit.curation.inputs import UNREADABLE, gather_sources, is_image, probe
 from lemonkit.dataset import Source
+from lemonkit.decoding import decode
 from lemonkit.files import atomic, content_key, key_of
 from lemonkit.images import encode_jpeg
 from lemonkit.progress import progress_bar
@@ -49,8 +49,7 @@ def inspect_archive(
     sizes = Counter(source.size for source in sources if not source.error)
     first_with: dict[str, Path] = {}
     files = []
-    with progress_bar("Inspecting", sum(source.size for source in sources)) as bar, warnings.catch_warnings():
-        warnings.simplefilter("ignore", lc.DamagedVideoWarning)
+    with progress_bar("Inspecting", sum(source.size for source in sources)) as bar:
         for source in sources:
             file = _look_at(source, quick, first_with if sizes[source.size] > 1 else None)
             is_video = file.info and not file.copy_of and not is_image(file.path)
@@ -69,7 +68,7 @@ def _look_at(source: Source, quick: bool, first_with: dict[str, Path] | None) ->
     try:
         info, damage = probe(source.path), []
         if not is_image(source.path) and not (quick and info.duration):
-            contents = lc.scan(source.path)
+            contents = decode(lc.scan, source.path)
             info, damage = replace(info, duration=contents.duration), contents.damage
         first = source.path if first_with is None else first_with.setdefault(content_key(source.path), source.path)
     except UNREADABLE as error:
@@ -83,9 +82,8 @@ def _draw(file: InspectedFile, folder: Path) -> InspectedFile:
     assert file.info
     target = folder / f"{file.path.stem[:50]}-{key_of(str(file.path), file.bytes)[:8]}.jpg"
     if not target.exists():
-        width, height = shrunk_size(file.info, TILE_SHORT_SIDE)
         try:
-            board = lc.storyboard(file.path, (GRID, GRID), (GRID * width, GRID * height))
+            board = storyboard(file.path, shrunk_size(file.info, TILE_SHORT_SIDE))
         except lc.VideoError as error:
             return replace(file, info=None, error=error.cause)
         with atomic(target) as partial:

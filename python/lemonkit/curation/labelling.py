@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from lemonkit.dataset import Source, Verdicts
 from lemonkit.files import key_of
@@ -10,16 +10,20 @@ from lemonkit.plugins.filters import LabelFilter
 from lemonkit.plugins.labels import Labels, Naming
 
 
-def with_guess(source: Source, filters: Sequence[LabelFilter]) -> Source:
-    """A filter may be slow or paid for, so it is asked once."""
-    naming = Naming(source.title, source.path.stem)
-    found = Labels(tuple(source.procedures or ()), source.robotic)
-    key = key_of([part.record() for part in filters], asdict(naming), asdict(found))
-    if source.guess and json.loads(source.guess)["key"] == key:
-        return source
-    for part in filters:
-        found = part.label(naming, found)
-    return replace(source, guess=json.dumps({"key": key, **asdict(found)}))
+class Guesser:
+    def __init__(self, filters: Sequence[LabelFilter]) -> None:
+        self._filters, self._records = filters, [part.record() for part in filters]
+
+    def with_guess(self, source: Source) -> Source:
+        """A filter may be slow or paid for, so it is asked once."""
+        naming = Naming(source.title, source.path.stem)
+        found = Labels(tuple(source.procedures or ()), source.robotic)
+        key = key_of(self._records, vars(naming), vars(found))
+        if source.guess and json.loads(source.guess)["key"] == key:
+            return source
+        for part in self._filters:
+            found = part.label(naming, found)
+        return replace(source, guess=json.dumps({"key": key, **vars(found)}))
 
 
 def labels_of(copies: Sequence[Source], verdicts: Verdicts) -> Labels:

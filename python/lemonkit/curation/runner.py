@@ -1,30 +1,29 @@
 """Takes every video through its steps, then commits the data set."""
 
-import time
-import warnings
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import lemon_core as lc
+import pyarrow.compute as pc
+
 from lemonkit.curation.cases import case_ids, catalogued
 from lemonkit.curation.config import Curation
-from lemonkit.curation.footage import Embedder
-from lemonkit.curation.inputs import GONE, UNREADABLE, gather_sources
-from lemonkit.curation.labelling import labels_of, with_guess
+from lemonkit.curation.executors import ExecutionOptions, Executor, local_executor
+from lemonkit.curation.inputs import gather_sources
+from lemonkit.curation.labelling import labels_of
+from lemonkit.curation.on_ray import RayExecutor
 from lemonkit.curation.tables import frame_columns, video_row
-from lemonkit.curation.video import CuratedVideo, VideoJob
-from lemonkit.dataset import Catalogue, Dataset, DatasetWriter, Review, Source, open_as_stored, read_sources
+from lemonkit.curation.video import SOURCE_GONE, CuratedVideo
+from lemonkit.curation.visits import Visits
+from lemonkit.dataset import Dataset, DatasetWriter, Review, Source, Verdicts, open_as_stored, read_sources
 from lemonkit.errors import LemonError
-from lemonkit.files import content_key, key_of, locked
-from lemonkit.plugins.filters import LabelFilter
-from lemonkit.progress import Bar, notice, progress_bar
-from lemonkit.tabular import folded
+from lemonkit.files import key_of, locked
+from lemonkit.progress import notice
 
-SAVE_SOURCES_EVERY = 30  # seconds; ids that are not saved by a kill cost their hashing again
-WITHDRAWN = "withdrawn"
+Facts = dict[str, dict[str, Any]]  # by video: the columns of its row that do not come from its pixels
 
 
 def curate_videos(
@@ -32,6 +31,7 @@ def curate_videos(
     output: Path,
     curation: Curation,
     device: str,
+    execution: ExecutionOptions,
     table: Path | None = None,
     case_pattern: str | None = None,
 ) -> Dataset:
@@ -43,115 +43,65 @@ def curate_videos(
             raise LemonError(f"{output}: another command has just changed it; run this one again")
         writer, review = DatasetWriter(output), Review(output)
         reviewed, curation = review.key(), curation.taught_by(review)
-        videos = _Pass(writer, review, curation, device, sources, catalogue).run()
+        recipe = curation.record()
+        rules = key_of(recipe, reviewed, metadata.version("lemonkit"))
+        settled = writer.settled_videos(rules)
+        with closing(_executor(execution, curation, device)) as executor:
+            visits = Visits(writer, curation, executor, sources, catalogue)
+            visits.visit_all(but=settled)
+            if settled and not visits.videos and _facts(visits.skipped, sources, review) == settled:
+                notice("The data set is up to date.")
+                writer.describe(settings=curation.settings)
+                return open_as_stored(output)
+            visits.visit_skipped()
+
+        # In order of id, so that the data set depends on neither names nor timing.
+        videos = [video for _, video in sorted(visits.videos.items())]
         # Verdicts must take effect even if they leave nothing.
         if not any(video.kept.any() for video in videos) and not (reviewed and any(video.frames for video in videos)):
             raise LemonError(f"no frame was kept from {', '.join(map(str, inputs or [output]))}: {_why(videos)}")
-
-        recipe, rows = curation.record(), _video_rows(videos, sources, review)
-        fingerprint = key_of(recipe, [video.key for video in videos], rows)
-        description = {"fingerprint": fingerprint, "recipe": recipe, "settings": curation.settings, "review": reviewed}
-        if fingerprint == writer.manifest["fingerprint"]:
-            notice("The data set is up to date.")
-            writer.describe(**description)
-        else:
-            writer.commit(rows, frame_columns(videos, curation.options.select, curation.seed, output), **description)
-        for video in videos:
-            video.steps.remove_unused()
+        facts = _facts(visits.videos, sources, review)
+        rows = [video_row(video, facts[video.steps.video]) for video in videos]
+        description = {"recipe": recipe, "settings": curation.settings, "review": reviewed}
+        _commit(writer, videos, rows, curation, description)
+        # A file that comes back may give frames that could not be had without it.
+        if not any(pc.any(pc.equal(video.frames["reason"], SOURCE_GONE)).as_py() for video in videos if video.frames):
+            writer.settle(rules)
     return open_as_stored(output)
 
 
-def _video_rows(videos: Sequence[CuratedVideo], sources: Sequence[Source], review: Review) -> list[dict[str, Any]]:
-    cases, copies = case_ids(sources), defaultdict(list)
-    for source in sorted(sources, key=lambda source: source.path):
+def _executor(options: ExecutionOptions, curation: Curation, device: str) -> Executor:
+    return RayExecutor(options, curation) if options.executor == "ray" else local_executor(options, curation, device)
+
+
+def _commit(
+    writer: DatasetWriter,
+    videos: Sequence[CuratedVideo],
+    rows: list[dict[str, Any]],
+    curation: Curation,
+    description: dict[str, Any],
+) -> None:
+    fingerprint = key_of(description["recipe"], [video.key for video in videos], rows)
+    if fingerprint == writer.manifest["fingerprint"]:
+        notice("The data set is up to date.")
+        writer.describe(**description)
+    else:
+        columns = frame_columns(videos, curation.options.select, curation.seed, writer.path)
+        writer.commit(rows, columns, fingerprint=fingerprint, **description)
+    for video in videos:
+        video.steps.remove_unused()
+
+
+def _facts(videos: Collection[str], sources: Sequence[Source], review: Review) -> Facts:
+    cases, copies, judged = case_ids(sources), defaultdict(list), set(review.videos())
+    for source in sources:
         copies[source.video].append(source)
-    ids = (video.steps.video for video in videos)
-    return [
-        video_row(video, cases[name], labels_of(copies[name], review.verdicts(name)))
-        for video, name in zip(videos, ids, strict=True)
-    ]
-
-
-class _Pass:
-    """One pass over the sources. It fills in their ids, labels and errors, and keeps the sources table current."""
-
-    def __init__(
-        self,
-        writer: DatasetWriter,
-        review: Review,
-        curation: Curation,
-        device: str,
-        sources: list[Source],
-        catalogue: Catalogue,
-    ) -> None:
-        self._writer, self._review, self._curation = writer, review, curation
-        self._embedder, self._sources, self._catalogue = Embedder(curation.embedder, device), sources, catalogue
-        self._withdrawn_videos, self._withdrawn_cases = review.withdrawn(), set(map(folded, catalogue.withdrawn_cases))
-        self._videos: dict[str, CuratedVideo] = {}
-
-    def run(self) -> list[CuratedVideo]:
-        """The videos, by id, so that the data set depends on neither names nor order."""
-        # Known videos first: they take no time, and would spoil the estimate of what is left.
-        # Lost files last: one may turn up under another name.
-        ranks = [(source.error == GONE, source.video is None) for source in self._sources]
-        order = sorted(range(len(ranks)), key=ranks.__getitem__)
-        seconds = [0 if source.video else max(source.duration, 1) for source in self._sources]
-        seconds = seconds if any(seconds) else [max(source.duration, 1) for source in self._sources]
-        saved = time.monotonic()
-        try:
-            with progress_bar("Curating videos", sum(seconds)) as bar, warnings.catch_warnings():
-                warnings.simplefilter("ignore", lc.DamagedVideoWarning)  # it is recorded, and reported below
-                for number in order:
-                    start = bar.done
-                    self._sources[number] = self._visit(self._identified(self._sources[number]), bar, seconds[number])
-                    bar.move_to(start + seconds[number])
-                    if time.monotonic() - saved > SAVE_SOURCES_EVERY:
-                        self._save()
-                        saved = time.monotonic()
-            self._drop_withdrawn_cases()
-        finally:
-            self._save()
-        return [self._videos[video] for video in sorted(self._videos)]
-
-    def _identified(self, source: Source) -> Source:
-        try:
-            return source if source.video or source.error else replace(source, video=content_key(source.path))
-        except OSError as error:
-            return replace(source, error=error.strerror)
-
-    def _visit(self, source: Source, bar: Bar, seconds: float) -> Source:
-        if not source.video:
-            notice(f"Skipped {source.path}: {source.error}")
-            return source
-        if source.video in self._withdrawn_videos or folded(source.case or "") in self._withdrawn_cases:
-            return replace(source, error=WITHDRAWN)
-        source = with_guess(source, self._curation.of_kind(LabelFilter))
-        assert source.video
-        if source.video in self._videos:
-            return source
-        steps, verdicts, start = self._writer.video(source.video), self._review.verdicts(source.video), bar.done
-        try:
-            job = VideoJob(source, steps, verdicts, self._curation, self._embedder)
-            self._videos[source.video] = video = job.run(lambda time: bar.move_to(start + min(time, seconds)))
-        except UNREADABLE as error:
-            notice(f"Skipped {source.path}: {error.cause}")
-            return replace(source, error=error.cause)
-        if spans := ", ".join(f"{begin:.1f}-{end:.1f} s" for begin, end in video.damage):
-            notice(f"Damaged {source.path}: {spans}; what could be saved is used")
-        return source
-
-    def _drop_withdrawn_cases(self) -> None:
-        """Only now is it known which files share a case with a withdrawn one."""
-        cases = case_ids(self._sources)
-        withdrawn = {cases[source.video] for source in self._sources if source.video and source.error == WITHDRAWN}
-        for number, source in enumerate(self._sources):
-            if source.video and cases[source.video] in withdrawn:
-                self._sources[number] = replace(source, error=WITHDRAWN)
-                self._videos.pop(source.video, None)
-                self._writer.erase(source.video)
-
-    def _save(self) -> None:
-        self._writer.write_sources(self._sources, self._catalogue)
+    facts = {}
+    for video in videos:
+        verdicts = review.verdicts(video) if video in judged else Verdicts()
+        labels = labels_of(sorted(copies[video], key=lambda source: source.path), verdicts)
+        facts[video] = {"case": cases[video], "procedures": list(labels.procedures), "robotic": labels.robotic}
+    return facts
 
 
 def _why(videos: Sequence[CuratedVideo]) -> str:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 import lemon_core as lc
 from lemonkit.curation.config import SelectOptions
 from lemonkit.errors import LemonError
+from lemonkit.files import writing_to
 from lemonkit.progress import progress_bar
 
 MOVED_AT_ONCE = 1 << 16
@@ -28,7 +29,7 @@ class Selection:
 
 def select(parts: Iterable[NDArray[np.float16]], options: SelectOptions, seed: int, scratch: Path) -> Selection:
     """The embeddings come in `parts`. They may not fit in memory, so they are joined in a file under `scratch`."""
-    with TemporaryFile(dir=scratch) as file:
+    with writing_to(scratch), TemporaryFile(dir=scratch) as file:
         for part in parts:
             file.write(part.tobytes())
         if not file.tell():

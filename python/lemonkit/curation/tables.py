@@ -11,18 +11,15 @@ from numpy.typing import NDArray
 from lemonkit.curation.config import SelectOptions
 from lemonkit.curation.selection import select
 from lemonkit.curation.video import CuratedVideo
-from lemonkit.plugins.labels import Labels
 
 
-def video_row(video: CuratedVideo, case: str, labels: Labels) -> dict[str, Any]:
+def video_row(video: CuratedVideo, facts: dict[str, Any]) -> dict[str, Any]:
     return {
         "video": video.steps.video,
-        "case": case,
+        **facts,
         **vars(video.info),
         "reason": video.reason,
         "damage": video.damage,
-        "procedures": list(labels.procedures),
-        "robotic": labels.robotic,
         **video.steps.file_columns(),
     }
 

@@ -8,7 +8,8 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from tempfile import SpooledTemporaryFile
+from pathlib import Path
+from tempfile import SpooledTemporaryFile, gettempdir
 from typing import IO, Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from lemonkit.curation.inputs import UnusableSourceError, is_image, is_unchanged
 from lemonkit.curation.judging import Judgement, judge_frames, judge_timeline
 from lemonkit.curation.shard import Reader, Salvage, Wanted, from_footage
 from lemonkit.dataset import Analysis, Screened, Source, Verdicts, VideoSteps, box_column
-from lemonkit.files import key_of
+from lemonkit.files import key_of, writing_to
 from lemonkit.images import encode_jpeg
 from lemonkit.plugins.filters import (
     EmbeddingFilter,
@@ -38,6 +39,7 @@ from lemonkit.plugins.filters import (
 
 # JPEGs wait for their verdicts in memory, and past this size in a file with no name.
 WAITING_BYTES = 64 << 20
+SOURCE_GONE = "source-gone"
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,8 @@ class VideoJob:
             scores.append(chunk.scores)
             for picture in chunk.batch.pictures:
                 jpeg = encode_jpeg(picture, self._options.jpeg_quality)
-                jpegs.append(partial(read, waiting.tell(), waiting.write(jpeg)))
+                with writing_to(Path(gettempdir())):
+                    jpegs.append(partial(read, waiting.tell(), waiting.write(jpeg)))
             on_progress(times[-1])
         if not times:
             raise UnusableSourceError("none of its sampled frames can be decoded")
@@ -175,7 +178,7 @@ class VideoJob:
         steps, quality = self._steps, self._options.jpeg_quality
         salvage = None if is_unchanged(self._source) else Salvage(steps.stored_frames(), sampled, crop, quality)
         if salvage:
-            judgement.add("source", [None if salvage.has(frame) else "source-gone" for frame in sampled])
+            judgement.add("source", [None if salvage.has(frame) else SOURCE_GONE for frame in sampled])
         kept = list(itertools.compress(sampled, judgement.kept))
         key = key_of([(frame.number, frame.look) for frame in kept])
         if (places := steps.read_shard_index(key)) is not None:

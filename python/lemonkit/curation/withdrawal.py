@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from lemonkit.curation.cases import case_ids
 from lemonkit.curation.config import SelectOptions
-from lemonkit.curation.runner import WITHDRAWN
 from lemonkit.curation.tables import with_selection
+from lemonkit.curation.visits import WITHDRAWN
 from lemonkit.dataset import Dataset, DatasetWriter, Review, Source, noted_runs, open_as_stored, read_sources
 from lemonkit.errors import LemonError
 from lemonkit.files import key_of, locked

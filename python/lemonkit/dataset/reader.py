@@ -24,7 +24,7 @@ from lemonkit.images import Picture, decode_image
 class FrameImages:
     """The pictures of some kept frames, read when asked for. Cheap to send to a worker process."""
 
-    shards: list[Path]
+    shards: Sequence[str | Path]
     places: NDArray[np.int64]  # shard, offset and length
 
     def __len__(self) -> int:
@@ -35,7 +35,7 @@ class FrameImages:
 
     def jpeg(self, item: int) -> bytes:
         shard, offset, length = map(int, self.places[item])
-        with self.shards[shard].open("rb") as file:
+        with Path(self.shards[shard]).open("rb") as file:
             file.seek(offset)
             return file.read(length)
 
@@ -74,14 +74,33 @@ class Dataset:
         """One row for each input file. No other part of a data set holds file names."""
         return self._table("sources", SOURCES_SCHEMA)
 
+    def column(self, name: str) -> pa.ChunkedArray:
+        """One column of `frames`, without reading the others."""
+        table = self.frames if "frames" in vars(self) else self._table("frames", FRAMES_SCHEMA, [name])
+        return table[name]
+
     def rows(self, column: str) -> NDArray[np.intp]:
         """The rows where "kept" or "selected" is true."""
-        return np.flatnonzero(self.frames[column].to_numpy())
+        return np.flatnonzero(self.column(column).to_numpy())
 
     @cached_property
     def video_numbers(self) -> NDArray[np.int32]:
         """For each frame, its video's row in `videos`."""
-        return np.asarray(pc.index_in(self.frames["video"], self.videos["video"]).to_numpy(), np.int32)
+        chunks = self._table("frames", FRAMES_SCHEMA, ["video"], read_dictionary=["video"])["video"].chunks
+        numbers = [pc.index_in(chunk.dictionary, self.videos["video"]).take(chunk.indices) for chunk in chunks]
+        return np.asarray(pa.chunked_array(numbers, pa.int32()).to_numpy(), np.int32)
+
+    def videos_with_kept_frames(self) -> list[str]:
+        return list(self.videos["video"].filter(self._count_by_video("kept") > 0).to_pylist())
+
+    def counts_by_video(self) -> dict[str, dict[str, int]]:
+        """The frames of each video that were sampled, kept and selected."""
+        counts = {"sampled": np.bincount(self.video_numbers, minlength=len(self.videos))}
+        counts |= {name: self._count_by_video(name) for name in ("kept", "selected")}
+        return dict(zip(self.videos["video"].to_pylist(), pa.table(counts).to_pylist(), strict=True))
+
+    def _count_by_video(self, column: str) -> NDArray[np.intp]:
+        return np.bincount(self.video_numbers[self.column(column).to_numpy()], minlength=len(self.videos))
 
     def rows_of(self, video: int) -> range:
         """The frames of the video in that row of `videos`."""
@@ -102,12 +121,18 @@ class Dataset:
 
     def images(self, rows: Sequence[int] | NDArray[np.intp]) -> FrameImages:
         """The pictures of kept frames."""
-        frames = self.frames.select(["video", "offset", "length"]).take(pa.array(rows, pa.int64()))
-        if frames["offset"].null_count:
-            raise ValueError("the pictures of rejected frames are not stored")
-        shard = pc.index_in(frames["video"], self.videos["video"])
-        places = np.column_stack([column.to_numpy() for column in (shard, frames["offset"], frames["length"])])
-        return FrameImages([self.path / (name or "") for name in self.videos["shard"].to_pylist()], places)
+        rows, places = np.asarray(rows, np.int64), np.empty((len(rows), 3), np.int64)
+        places[:, 0] = self.video_numbers[rows]
+        for place, name in enumerate(["offset", "length"], 1):
+            if (column := self.column(name).take(rows)).null_count:
+                raise ValueError("the pictures of rejected frames are not stored")
+            places[:, place] = column.to_numpy()
+        return FrameImages(self.shards, places)
+
+    @cached_property
+    def shards(self) -> list[str]:
+        """The path of each video's JPEGs."""
+        return [f"{self.path}/{name or ''}" for name in self.videos["shard"].to_pylist()]
 
     def embeddings(self) -> NDArray[np.float16]:
         """One unit-length embedding for each row."""
@@ -115,21 +140,24 @@ class Dataset:
 
     def counts(self) -> dict[str, int]:
         """Videos, and frames at each step."""
+        originals = self.column("duplicate_of")
         return {
             "videos": len(self.videos),
             "rejected_videos": len(self.videos) - self.videos["reason"].null_count,
-            "sampled": len(self.frames),
+            "sampled": len(originals),
             "kept": len(self.rows("kept")),
-            "near_duplicates": len(self.frames) - self.frames["duplicate_of"].null_count,
+            "near_duplicates": len(originals) - originals.null_count,
             "selected": len(self.rows("selected")),
         }
 
-    def _table(self, name: str, schema: pa.Schema) -> pa.Table:
+    def _table(self, name: str, schema: pa.Schema, columns: list[str] | None = None, **reading: Any) -> pa.Table:
         path = self.path / f"{name}.parquet"
-        try:
-            return completed(pq.read_table(pa.py_buffer(path.read_bytes())), schema)
-        except pa.ArrowInvalid as error:
-            raise LemonError(f"{path}: damaged: {error}") from None
+        with path.open("rb") as file:
+            try:
+                table = pq.ParquetFile(file, pre_buffer=False, **reading).read(columns, use_threads=False)
+            except (pa.ArrowException, OSError, ValueError) as error:
+                raise LemonError(f"{path}: damaged: {error}") from None
+        return completed(table, schema if columns is None else pa.schema(map(schema.field, columns)))
 
 
 def is_dataset(folder: Path) -> bool:

@@ -1,9 +1,11 @@
 """One video's stored results. Each step is a folder, named by what it depends on, that appears whole."""
 
+import fcntl
 import io
 import json
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 
 from lemon_core import VideoInfo
 from lemonkit.dataset.schema import FRAMES_SCHEMA, VIDEOS
-from lemonkit.files import atomic, discard, read_json
+from lemonkit.files import LOCK, atomic, discard, read_json
 from lemonkit.images import Boxes, as_boxes
 
 
@@ -63,6 +65,14 @@ def box_column(boxes: Iterable[Boxes]) -> pa.Array:
     return pa.array([each.tolist() for each in boxes], FRAMES_SCHEMA.field("boxes").type)
 
 
+@contextmanager
+def holding_videos(root: Path, first: int = 0, count: int = 0) -> Iterator[None]:
+    """Locks a byte of one file for each video, and by default all of them."""
+    with (root / f".{VIDEOS}{LOCK}").open("ab") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX, count, first)
+        yield
+
+
 class VideoSteps:
     """The `read_*` methods give None for a step that has not been done with that key."""
 
@@ -70,6 +80,10 @@ class VideoSteps:
         self.video = video
         self._root, self._folder = root, root / VIDEOS / video
         self._in_use: dict[str, Path] = {}
+
+    def held(self) -> AbstractContextManager[None]:
+        """A worker that was given up for lost may still be writing, so each waits for the video to be free."""
+        return holding_videos(self._root, int(self.video[:7], 16), 1)
 
     def _step(self, name: str, key: str) -> Path:
         self._in_use[name] = self._folder / f"{name}-{key}"

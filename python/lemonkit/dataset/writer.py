@@ -1,7 +1,9 @@
 """Creates and updates a data set."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
@@ -20,7 +22,7 @@ from lemonkit.dataset.schema import (
     Catalogue,
     Source,
 )
-from lemonkit.dataset.steps import VideoSteps
+from lemonkit.dataset.steps import holding_videos
 from lemonkit.errors import LemonError
 from lemonkit.files import atomic, discard, read_manifest, write_json
 
@@ -46,9 +48,25 @@ class DatasetWriter:
         if not (path / MANIFEST).exists():
             write_json(path / MANIFEST, {"format": FORMAT, "fingerprint": None})
         self.manifest = read_manifest(path / MANIFEST, FORMAT)
+        with holding_videos(path):
+            pass  # the workers of a command that was killed may outlive it by a moment
 
-    def video(self, video: str) -> VideoSteps:
-        return VideoSteps(self.path, video)
+    def settled_videos(self, rules: str) -> dict[str, dict[str, Any]]:
+        """The case and labels of each video, if all are whole as these rules left them. Otherwise nothing."""
+        if self.manifest.get("settled") == rules:
+            with suppress(OSError, pa.ArrowInvalid):
+                table, root = pq.read_table(self.path / "videos.parquet"), os.fspath(self.path)
+                files = (name for column in ("mask", "embeddings", "shard") for name in table[column].to_pylist())
+                if all(os.access(f"{root}/{name}", os.F_OK) for name in filter(None, files)):
+                    rows = table.select(["video", "case", "procedures", "robotic"]).to_pylist()
+                    return {row.pop("video"): row for row in rows}
+        if self.manifest.get("settled"):
+            self.describe(settled=None)
+        return {}
+
+    def settle(self, rules: str) -> None:
+        """Note that the folder holds what the tables name, and nothing more."""
+        self.describe(settled=rules)
 
     def erase(self, video: str) -> None:
         """Delete a video's frames, embeddings and all else."""
@@ -64,7 +82,7 @@ class DatasetWriter:
     def commit(self, videos: list[dict[str, Any]], frames: Mapping[str, Any], **description: Any) -> None:
         """Replace the tables. `frames` maps each column's name to its values."""
         scores = [pa.field(name, pa.float32()) for name in frames if name.startswith("score_")]
-        self.describe(**description | {"fingerprint": None})
+        self.describe(**description | {"fingerprint": None, "settled": None})
         self._write("videos", pa.Table.from_pylist(videos, VIDEOS_SCHEMA))
         self._write("frames", pa.table(dict(frames), pa.schema([*FRAMES_SCHEMA, *scores])))
         self.describe(**description)

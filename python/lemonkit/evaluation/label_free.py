@@ -44,7 +44,7 @@ def measure_without_labels(extractors: Sequence[Extractor], dataset: Dataset, pa
         return None
     pictures = StoredPictures(dataset.images(rows), dataset.fingerprint)
     features = {extractor.label: extractor.features(pictures) for extractor in extractors}
-    videos = np.array(dataset.frames["video"].take(rows).to_pylist())
+    videos = dataset.video_numbers[rows]
     return LabelFree(
         frames=len(rows),
         effective_rank={label: effective_rank(x) for label, x in features.items()},
@@ -54,8 +54,7 @@ def measure_without_labels(extractors: Sequence[Extractor], dataset: Dataset, pa
 
 def _adjacent_pairs(dataset: Dataset, pairs: int) -> Rows:
     """The rows of evenly spread pairs of kept frames that were sampled one after the other."""
-    kept = dataset.frames["kept"].to_numpy()
-    videos = dataset.frames["video"].combine_chunks().dictionary_encode().indices.to_numpy()
+    kept, videos = dataset.column("kept").to_numpy(), dataset.video_numbers
     firsts = np.flatnonzero(kept[:-1] & kept[1:] & (videos[:-1] == videos[1:]))
     firsts = firsts[np.linspace(0, len(firsts) - 1, min(pairs, len(firsts))).astype(np.intp)]
     return np.union1d(firsts, firsts + 1)
@@ -66,7 +65,7 @@ def effective_rank(features: Features) -> float:
     return float(np.exp(entropy(np.linalg.svd(normalize(features), compute_uv=False) + 1e-12)))
 
 
-def adjacent_retrieval(features: Features, rows: Rows, videos: NDArray[np.str_]) -> float:
+def adjacent_retrieval(features: Features, rows: Rows, videos: NDArray[np.int32]) -> float:
     """The share of frames whose most similar other frame was sampled just before or after them."""
     unit = normalize(features)
     _, found = faiss.knn(unit, unit, 2)

@@ -26,7 +26,7 @@ def count_near_duplicates(data: LabelledImages, dataset: Dataset, embedder: Back
     stored = cache / f"{key_of(dataset.fingerprint, pictures.identity(range(len(rows))))}.json"
     if not stored.exists():
         if data.whole_videos:
-            seen = set(dataset.frames["video"].take(dataset.rows("kept")).unique().to_pylist())
+            seen = set(dataset.videos_with_kept_frames())
             write_json(stored, sum(content_key(path) in seen for path in pictures.paths))
         else:
             features = Extractor.of("near-duplicates", embedder, device, 0, cache).features(pictures)
@@ -35,7 +35,7 @@ def count_near_duplicates(data: LabelledImages, dataset: Dataset, embedder: Back
 
 
 def _nearest(unit: np.ndarray, dataset: Dataset, device: str) -> torch.Tensor:
-    queries, kept = torch.from_numpy(unit).to(device), dataset.frames["kept"].to_numpy()
+    queries, kept = torch.from_numpy(unit).to(device), dataset.column("kept").to_numpy()
     best = torch.zeros(len(queries), device=device)
     for video in np.unique(dataset.video_numbers[kept]):
         frames = torch.from_numpy(dataset.video_embeddings(video)[kept[dataset.rows_of(video)]]).to(queries)

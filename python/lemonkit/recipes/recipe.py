@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 from pydantic_core import to_jsonable_python
 
-from lemonkit.curation import CurateOptions, Curation
+from lemonkit.curation import CurateOptions, Curation, ExecutionOptions
 from lemonkit.evaluation import EvaluateOptions, Evaluation, FinetuneOptions
 from lemonkit.options import Options
 from lemonkit.plugins import registry
@@ -24,6 +24,7 @@ class Recipe(Options):
     device: str
     seed: int = Field(ge=0, lt=2**32)
     curate: CurateOptions
+    execution: ExecutionOptions
     pretrain: PretrainOptions
     evaluate: EvaluateOptions
     finetune: FinetuneOptions

@@ -25,7 +25,7 @@ class Batches(Feed):
 
     @property
     def count(self) -> int:
-        return len(self.frames.anchors)
+        return self.frames.count
 
     def batch(self, draws: range) -> Batch:
         drawn = self._drawn(draws)

@@ -17,9 +17,11 @@ from lemonkit.errors import LemonError
 from lemonkit.images import Picture
 
 
-@lru_cache(maxsize=2)
-def _shuffled(frames: int, seed: int, epoch: int) -> NDArray[np.int64]:
-    return np.random.default_rng([seed, epoch]).permutation(frames)
+@lru_cache(maxsize=1)
+def _shuffled(frames: int, seed: int, epoch: int) -> NDArray[np.uint32]:
+    order = np.arange(frames, dtype=np.uint32)  # every worker has its own
+    np.random.default_rng([seed, epoch]).shuffle(order)
+    return order
 
 
 def derived_seed(*numbers: int) -> int:

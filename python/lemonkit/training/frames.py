@@ -1,8 +1,10 @@
 """The frames that a run draws from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +16,43 @@ from lemonkit.plugins.training import Augmentation, Frames, KeptVideo
 
 @dataclass(frozen=True)
 class TrainingFrames:
-    """`images` are the kept frames, and `videos` has a number for each. `anchors` are the selected among them."""
+    """The kept frames, and the `count` anchors among them.
 
-    images: FrameImages
-    videos: NDArray[np.int32]
-    anchors: Frames
+    Their index is in files under `folder`, which the ranks and workers of a machine map and so share.
+    """
 
-    @classmethod
-    def of(cls, dataset: Dataset) -> "TrainingFrames":
-        kept = dataset.rows("kept")
-        return cls(dataset.images(kept), dataset.video_numbers[kept], np.searchsorted(kept, dataset.rows("selected")))
+    folder: Path
+    count: int
+    shards: Sequence[str]
+
+    def write_index(self, dataset: Dataset) -> None:
+        if not self.folder.exists():
+            kept = dataset.rows("kept")
+            with atomic(self.folder) as folder:
+                folder.mkdir()
+                np.save(folder / "anchors.npy", np.searchsorted(kept, dataset.rows("selected")))
+                np.save(folder / "places.npy", dataset.images(kept).places)
+
+    @property
+    def images(self) -> FrameImages:
+        return FrameImages(self.shards, self._mapped[1])
+
+    @property
+    def videos(self) -> NDArray[np.int64]:
+        """A number for each kept frame's video."""
+        return self._mapped[1][:, 0]
+
+    @property
+    def anchors(self) -> Frames:
+        return self._mapped[0]
+
+    @cached_property
+    def _mapped(self) -> list[NDArray[np.int64]]:
+        return [np.load(self.folder / name, mmap_mode="r").view(np.ndarray) for name in ("anchors.npy", "places.npy")]
+
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        """Pickling the maps would copy them."""
+        return type(self), (self.folder, self.count, self.shards)
 
 
 def find_pools(dataset: Dataset, anchors: Frames, augmentation: Augmentation, path: Path) -> None:
@@ -35,7 +64,7 @@ def find_pools(dataset: Dataset, anchors: Frames, augmentation: Augmentation, pa
 
 
 def kept_videos(dataset: Dataset) -> list[KeptVideo]:
-    kept, times = dataset.rows("kept"), dataset.frames["time"].to_numpy()
+    kept, times = dataset.rows("kept"), dataset.column("time").to_numpy()
     videos = []
     for number, row in enumerate(dataset.videos.select(["video", "case", "procedures"]).to_pylist()):
         rows = dataset.rows_of(number)

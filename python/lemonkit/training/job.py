@@ -23,17 +23,18 @@ from lemonkit.training.trainer import fit
 
 def train(dataset: Dataset, output: Path, pretraining: Pretraining, probes: Probes, device: str) -> Run:
     """Train, or go on from the last checkpoint. Under torchrun, every rank calls this."""
-    options, augmentation, frames = pretraining.options, pretraining.augmentation, TrainingFrames.of(dataset)
-    if not len(frames.anchors):
+    options, augmentation, selected = pretraining.options, pretraining.augmentation, len(dataset.rows("selected"))
+    if not selected:
         raise LemonError(f"{dataset.path}: has no frames left to train on")
-    videos = dataset.frames["video"].take(dataset.rows("kept")).unique().to_pylist()
-    record = pretraining.record(len(frames.anchors)) | {"validation": probes.validation and probes.validation.identity}
-    run = Run(output, dataset.fingerprint, record, videos)
+    record = pretraining.record(selected) | {"validation": probes.validation and probes.validation.identity}
+    run = Run(output, dataset.fingerprint, record, dataset.videos_with_kept_frames())
+    frames = TrainingFrames(run.index, selected, dataset.shards)
     batches = Batches(options.batch_size, pretraining.seed, frames, augmentation, run.pools)
 
     def prepare() -> None:
         note_run(dataset.path, output)
         run.note_dataset(dataset.path)
+        frames.write_index(dataset)
         if augmentation.companions:
             find_pools(dataset, frames.anchors, augmentation, run.pools)
 

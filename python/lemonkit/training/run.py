@@ -30,6 +30,7 @@ class Run:
         self._identity = {"training": key_of(dataset, recipe), "dataset": dataset, "recipe": recipe, "videos": videos}
         self._folder = path / "training" / key_of(dataset, recipe)
         self.checkpoints, self.pools = self._folder / "checkpoints", self._folder / "pools.npy"
+        self.index = self._folder / "index"
         self.tensorboard, self.sheet = self._folder / "tensorboard", self._folder / "views.jpg"
         self._log, self._candidates = self._folder / "metrics.jsonl", self._folder / "candidates"
         self.check_folder(path)

@@ -1,10 +1,7 @@
 """The page's pictures. Rejected frames are not stored, so pictures come from the source files, and are never saved."""
 
-import warnings
-
 import numpy as np
 
-import lemon_core as lc
 from lemonkit.curation.footage import Footage, open_footage
 from lemonkit.curation.inputs import GONE, UNREADABLE, is_unchanged
 from lemonkit.dataset import Dataset, read_sources
@@ -22,7 +19,6 @@ class Pictures:
         sources = sorted(read_sources(dataset.path)[0], key=is_unchanged)
         by_video = {source.video: source for source in sources}
         self._sources = [by_video.get(video) for video in dataset.videos["video"].to_pylist()]
-        warnings.simplefilter("ignore", lc.DamagedVideoWarning)
 
     def name(self, video: int) -> str:
         source = self._sources[video]

@@ -1,0 +1,193 @@
+"""Curation on a Ray cluster: a task for each video on a CPU, and actors that embed the tasks' batches."""
+
+import itertools
+import logging
+import os
+import pickle
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
+from importlib import metadata
+from typing import Any, TypeVar
+from unittest import mock
+
+from lemonkit.children import LostError
+from lemonkit.curation import worker
+from lemonkit.curation.config import Curation
+from lemonkit.curation.executors import ExecutionOptions, Remote
+from lemonkit.curation.footage import Embedder
+from lemonkit.curation.worker import Order, Outcome
+from lemonkit.decoding import PATIENCE
+from lemonkit.errors import LemonError
+from lemonkit.images import Picture, resize
+from lemonkit.plugins import registry
+from lemonkit.plugins.backbones import Backbone
+from lemonkit.plugins.filters import Embeddings
+from lemonkit.progress import notice
+
+Result = TypeVar("Result")
+Versions = dict[str, str]
+CPUS_A_MODEL = 2  # without GPUs: embedding is half of a video's work, and its task waits meanwhile
+MODEL_WAIT = 600  # seconds for which all model workers may be away
+
+
+@contextmanager
+def private_cluster() -> Iterator[None]:
+    """Nodes that start inside this block listen on loopback alone, and report to nobody.
+
+    Even with reporting off, a head node's API server asks the cloud's metadata service where it runs. So it has none.
+    """
+    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    with (
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        mock.patch("ray._private.node.Node.start_api_server", lambda node, **_: setattr(node, "_webui_url", "")),
+    ):
+        yield
+
+
+class RayExecutor(Remote):
+    def __init__(self, options: ExecutionOptions, curation: Curation) -> None:
+        super().__init__(curation)
+        self._options, self._backbone = options, curation.embedder
+        packages = {"lemonkit", *(part.record()["package"] for part in [curation.embedder, *curation.filters])}
+        self._versions = {name: metadata.version(name) for name in packages}
+        self._models: list[Any] = []
+        self._tasks: set[Any] = set()
+        self._turns, self._has_joined = itertools.count(), False
+
+    @cached_property
+    def slots(self) -> int:
+        import ray
+
+        if not ray.is_initialized():
+            self._join()
+        resources = ray.cluster_resources()
+        slots = self._options.workers or max(1, int(resources.get("CPU", 0)))
+        gpus = min(int(resources.get("GPU", 0)), slots, slots if self._options.gpus is None else self._options.gpus)
+        self._device, count = ("cuda", gpus) if gpus else ("cpu", -(-slots // CPUS_A_MODEL))
+        model = ray.remote(num_cpus=0, num_gpus=int(gpus > 0), max_restarts=-1, scheduling_strategy="SPREAD")(Embedder)
+        self._models = [model.remote(self._backbone, self._device) for _ in range(count)]
+        notice(f"Ray: {slots} videos at once, and {count} model worker{'s' * (count > 1)} on {self._device}.")
+        return slots
+
+    def _join(self) -> None:
+        import ray
+
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+        if address := self._options.address or os.environ.get("RAY_ADDRESS"):
+            try:
+                ray.init(address, **quiet)
+            except (ConnectionError, ValueError, RuntimeError) as error:
+                raise LemonError(f"no Ray cluster to join at {address}: {_first_line(error)}") from None
+        else:
+            with private_cluster():
+                ray.init("local", include_dashboard=False, **quiet)
+        self._has_joined = True
+
+    @cached_property
+    def _task(self) -> Any:
+        import ray
+
+        return ray.remote(num_cpus=1, max_retries=0)(_run)
+
+    def _call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        import ray
+
+        self._tasks.add(task := self._task.remote(self._versions, os.environ.get(PATIENCE), function, *arguments))
+        try:
+            return _result_of(task)  # type: ignore[no-any-return]
+        except ray.exceptions.RayError as error:
+            raise LostError(_first_line(error)) from None
+        finally:
+            self._tasks.discard(task)
+
+    def _curate(self, order: Order) -> Outcome:
+        first = next(self._turns) % len(self._models)
+        embedder = _Distant(self._backbone, self._device, self._models[first:] + self._models[:first])
+        return self._call(_curate_on_a_cpu, order, self._curation, embedder)
+
+    def _stop_workers(self) -> None:
+        import ray
+
+        for task in list(self._tasks):
+            ray.cancel(task, force=True)
+        for model in self._models:
+            ray.kill(model)
+
+    def close(self) -> None:
+        super().close()
+        if self._has_joined:
+            import ray
+
+            ray.shutdown()
+
+
+class _Distant(Embedder):
+    """Sends each batch to a model worker, and turns to the next if that one is away."""
+
+    def __init__(self, backbone: Backbone, device: str, models: list[Any]) -> None:
+        super().__init__(backbone, device)
+        self._models = models
+
+    @cached_property
+    def _size(self) -> int:
+        return int(self._ask("size"))
+
+    def __call__(self, pictures: Sequence[Picture]) -> Embeddings:
+        embeddings: Embeddings = self._ask("__call__", [resize(each, self._size, self._size) for each in pictures])
+        return embeddings.copy()  # Ray's arrays are read-only
+
+    def _ask(self, method: str, *arguments: Any) -> Any:
+        import ray
+
+        deadline = time.monotonic() + MODEL_WAIT
+        while time.monotonic() < deadline:
+            with suppress(ray.exceptions.RayError):
+                return _result_of(getattr(self._models[0], method).remote(*arguments))
+            self._models.append(self._models.pop(0))
+            time.sleep(1)
+        raise LemonError(f"no model worker has answered for {MODEL_WAIT} s; run the command again to resume")
+
+
+def _result_of(task: Any) -> Any:
+    """Ray's own errors then mean a lost worker, and nothing else."""
+    import ray
+
+    try:
+        return ray.get(task)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, ImportError):
+            raise LemonError(f"a node of the cluster lacks a package: {error.cause}") from None
+        raise error.cause from None
+
+
+def _run(versions: Versions, patience: str | None, function: Callable[..., Result], *arguments: Any) -> Result:
+    installed = {entry.package for entry in registry().entries}
+    for package, version in versions.items():
+        if package not in installed or _version(package) != version:
+            raise LemonError(f"the worker on {socket.gethostname()} needs {package} {version}, as this command has")
+    if patience:
+        os.environ[PATIENCE] = patience
+    return function(*arguments)
+
+
+_version = lru_cache(metadata.version)
+
+
+def _curate_on_a_cpu(order: Order, curation: bytes, embedder: Embedder) -> Outcome:
+    return worker.curate(order, _on_cpu(curation), embedder)
+
+
+@lru_cache(maxsize=1)
+def _on_cpu(pickled: bytes) -> Curation:
+    curation: Curation = pickle.loads(pickled)
+    for part in curation.filters:
+        part.on("cpu")
+    return curation
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

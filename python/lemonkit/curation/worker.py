@@ -1,0 +1,69 @@
+"""A worker's two tasks. They are the same in this process, in another, and on a cluster."""
+
+import socket
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lemonkit.curation.config import Curation
+from lemonkit.curation.footage import Embedder
+from lemonkit.curation.inputs import UNREADABLE, is_unchanged
+from lemonkit.curation.video import CuratedVideo, VideoJob
+from lemonkit.dataset import Source, Verdicts, VideoSteps, is_dataset
+from lemonkit.decoding import DecoderCrashError
+from lemonkit.errors import LemonError
+from lemonkit.files import content_key
+
+Outcome = CuratedVideo | str  # or why the video is set aside
+OnProgress = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Order:
+    """A file and its data set. `is_there` says whether the command, on its own machine, sees the file."""
+
+    source: Source
+    dataset: Path
+    verdicts: Verdicts
+    is_there: bool
+
+
+def identify(order: Order) -> Source:
+    _check_shared(order)
+    try:
+        return replace(order.source, video=content_key(order.source.path))
+    except OSError as error:
+        return replace(order.source, error=error.strerror)
+
+
+def curate(order: Order, curation: Curation, embedder: Embedder, on_progress: OnProgress = lambda _: None) -> Outcome:
+    def attempt() -> CuratedVideo:
+        assert order.source.video
+        with (steps := VideoSteps(order.dataset, order.source.video)).held():
+            return VideoJob(order.source, steps, order.verdicts, curation, embedder).run(on_progress)
+
+    _check_shared(order)
+    try:
+        with suppress(DecoderCrashError):
+            return attempt()
+        return attempt()
+    except UNREADABLE as error:
+        return error.cause
+    except (LemonError, OSError, MemoryError):
+        raise  # every other video would meet these too
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return f"a filter or model fails on it, at {Path(place.filename).name}:{place.lineno}: {error!r}"
+
+
+def _check_shared(order: Order) -> None:
+    """A file that a node cannot see must not be taken for one that was deleted."""
+    if not is_dataset(order.dataset):
+        unseen = order.dataset
+    elif order.is_there and not is_unchanged(order.source):
+        unseen = order.source.path
+    else:
+        return
+    raise LemonError(f"{unseen}: the worker on {socket.gethostname()} finds it gone or changed; do all nodes share it?")
