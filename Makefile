@@ -6,14 +6,14 @@ export PYO3_PYTHON := $(BIN)/python
 export LEMON_TEST_DATA ?= $(abspath ../shared/data)
 PYTHON ?= python3
 
-.PHONY: setup demo lint test bench wheel lock
+.PHONY: setup demo lint test bench wheel installs lock
 
 setup:
 	@scripts/install-system-packages $(PYTHON)
 	@test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet uv; }
 	$(BIN)/uv pip install --quiet --compile-bytecode --requirements requirements.lock
 	$(BIN)/maturin develop --release --locked --uv --quiet
-	$(BIN)/uv pip install --quiet --no-deps $(addprefix --editable ,$(wildcard plugins/*))
+	$(BIN)/uv pip install --quiet --no-deps $(addprefix --editable ,$(filter-out %-example,$(wildcard plugins/*)))
 
 demo: setup
 	$(BIN)/lemon demo
@@ -42,7 +42,10 @@ bench: setup
 	$(BIN)/python benchmarks/training_step.py
 
 wheel: setup
-	$(BIN)/maturin build --release --locked --out dist
+	$(BIN)/python scripts/build_wheel.py
+
+installs: wheel
+	$(BIN)/python scripts/check_installs.py
 
 lock:
 	$(BIN)/uv pip compile $(LOCK) pyproject.toml --all-extras --group dev --output-file requirements.lock

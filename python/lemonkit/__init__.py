@@ -11,10 +11,12 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
-    from lemonkit.ablation import ablate
+    from lemonkit.ablation import ablate, plan_ablation
     from lemonkit.dataset import open_dataset
     from lemonkit.demo import run_demo
     from lemonkit.pipeline import curate, evaluate, inspect, pretrain, run, score_phases
+    from lemonkit.planning import plan_curation, plan_pretraining, plan_run
+    from lemonkit.plugins.scaffold import new_plugin
     from lemonkit.prediction import embed, export_onnx, predict
     from lemonkit.recipes import load_recipe
     from lemonkit.upkeep import apply_verdicts, export, fit, review, withdraw
@@ -31,7 +33,12 @@ __all__ = [
     "fit",
     "inspect",
     "load_recipe",
+    "new_plugin",
     "open_dataset",
+    "plan_ablation",
+    "plan_curation",
+    "plan_pretraining",
+    "plan_run",
     "predict",
     "pretrain",
     "review",
@@ -41,7 +48,9 @@ __all__ = [
     "withdraw",
 ]
 
-_HOMES = {"open_dataset": "dataset", "load_recipe": "recipes", "run_demo": "demo", "ablate": "ablation"}
+_HOMES = {"open_dataset": "dataset", "load_recipe": "recipes", "run_demo": "demo", "new_plugin": "plugins.scaffold"}
+_HOMES |= dict.fromkeys(("ablate", "plan_ablation"), "ablation")
+_HOMES |= dict.fromkeys(("plan_curation", "plan_pretraining", "plan_run"), "planning")
 _HOMES |= dict.fromkeys(("embed", "export_onnx", "predict"), "prediction")
 _HOMES |= dict.fromkeys(("apply_verdicts", "export", "fit", "review", "withdraw"), "upkeep")
 

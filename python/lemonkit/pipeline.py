@@ -66,7 +66,7 @@ def inspect(
     """Say what videos, or folders of them, hold and what curating them will cost. `quick` reads headers only."""
     recipe = recipe or load_recipe()
     folder = None if storyboards is None else Path(storyboards)
-    return inspect_archive(_paths(inputs), recipe.curation(), recipe.device, quick, folder)
+    return inspect_archive(paths(inputs), recipe.curation(), recipe.device, quick, folder)
 
 
 def curate(
@@ -83,10 +83,9 @@ def curate(
     """
     if world_size() > 1:
         raise LemonError("only pretraining runs under torchrun; curate first, then launch `lemon pretrain`")
-    recipe = recipe or load_recipe()
-    table = None if table is None else Path(table)
+    recipe = (recipe or load_recipe()).given(table=table, case_pattern=case_pattern)
     plan = recipe.curation(), recipe.device, recipe.execution
-    return curate_videos(_paths(inputs), Path(output), *plan, table, case_pattern)
+    return curate_videos(paths(inputs), Path(output), *plan, *recipe.run.catalogue())
 
 
 def pretrain(
@@ -101,10 +100,10 @@ def pretrain(
 
     `validation` names a benchmark, and `validation_data` its folder. It chooses the checkpoint.
     """
-    recipe = recipe or load_recipe()
+    recipe = (recipe or load_recipe()).given(validation=validation, validation_data=validation_data)
     dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     check_pretraining(recipe.pretraining(), recipe.device)
-    return _train(dataset, Path(output), recipe, _validation(recipe, validation, validation_data))
+    return _train(dataset, Path(output), recipe, validation_of(recipe))
 
 
 def evaluate(
@@ -186,17 +185,11 @@ def run(
     case_pattern: str | None = None,
 ) -> Outcome:
     """Curate, pretrain, compare the starting and the trained backbone, and report. `note` heads the report."""
-    recipe, folder = recipe or load_recipe(), Path(output)
-    if (benchmark is None) != (data is None):
-        raise LemonError("a benchmark needs both its name (--benchmark) and its folder (--data)")
-    Run.check_folder(folder)
-    labelled = load_labelled(recipe, benchmark, data) if benchmark and data else None
-    chooser = _validation(recipe, validation, validation_data)
-    if chooser and labelled:
-        refuse_overlap(chooser.images, labelled, "give --validation-data and --data different patients")
-    check_pretraining(recipe.pretraining(), recipe.device)
+    recipe = (recipe or load_recipe()).given(table=table, case_pattern=case_pattern, benchmark=benchmark, data=data)
+    recipe, folder = recipe.given(validation=validation, validation_data=validation_data), Path(output)
+    benchmark, (labelled, chooser) = recipe.run.benchmark, check_run(folder, recipe)
 
-    dataset = curate(inputs, folder / "dataset", recipe, table=table, case_pattern=case_pattern)
+    dataset = curate(inputs, folder / "dataset", recipe)
     with locked(folder):
         training = _train(dataset, folder, recipe, chooser)
         cache = folder / "evaluation"
@@ -214,7 +207,21 @@ def run(
     return Outcome(dataset, training.backbone, folder / "report.html", label_free, scores, training.choice)
 
 
-def _validation(recipe: Recipe, name: str | None, folder: AnyPath | None) -> Validation | None:
+def check_run(folder: Path, recipe: Recipe) -> tuple[LabelledImages | None, Validation | None]:
+    """Refuse now what would fail after hours of curation. Returns the test and the validation data."""
+    benchmark, data = recipe.run.benchmark, recipe.run.data
+    if (benchmark is None) != (data is None):
+        raise LemonError("a benchmark needs both its name (--benchmark) and its folder (--data)")
+    Run.check_folder(folder)
+    labelled, chooser = load_labelled(recipe, benchmark, data) if benchmark and data else None, validation_of(recipe)
+    if chooser and labelled:
+        refuse_overlap(chooser.images, labelled, "give --validation-data and --data different patients")
+    check_pretraining(recipe.pretraining(), recipe.device)
+    return labelled, chooser
+
+
+def validation_of(recipe: Recipe) -> Validation | None:
+    name, folder = recipe.run.validation, recipe.run.validation_data
     if name is None and folder is None:
         return None
     if name is None or folder is None:
@@ -227,5 +234,5 @@ def _train(dataset: Dataset, output: Path, recipe: Recipe, validation: Validatio
     return train(dataset, output, recipe.pretraining(), probes, recipe.device)
 
 
-def _paths(inputs: AnyPath | Sequence[AnyPath]) -> list[Path]:
+def paths(inputs: AnyPath | Sequence[AnyPath]) -> list[Path]:
     return [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]

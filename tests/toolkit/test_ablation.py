@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,6 +75,41 @@ def test_pretraining_cells_share_curation_and_names_stay_text(videos, tmp_path, 
     assert "'=<b>|" in (tmp_path / "out/results.csv").read_text()
     assert r"=\<b\>\|" in (tmp_path / "out/results.md").read_text()
     assert "=&lt;b&gt;|" in (tmp_path / "out/results.html").read_text()
+
+
+def test_comparisons_have_their_own_baselines_and_share_what_is_equal(videos, tmp_path):
+    text = f"""inputs = ["{videos}/SMITH_b.mp4"]
+        grid = {{ objective = "dino", head = "knn" }}
+        comparison.trained = {{ grid.objective = ["none", "dino"], baseline.objective = "none" }}
+        comparison.labels = {{ grid.label_fraction = [1, 0.5], baseline.label_fraction = 1 }}
+        [comparison.longer]
+        grid.objective = ["none", "dino"]
+        baseline.objective = "dino"
+        settings.pretrain.steps = 8
+        """
+    light = {"curate.embedder": "random:test_vit", "curate.filters": []}
+    arguments = "ablate", grid_file(tmp_path, text, QUICK_EVALUATION | tiny(light)), "-o", tmp_path / "out", "--json"
+
+    def stages():
+        return [(own["name"], own["done"]) for own in json.loads(lemon(*arguments, "--dry-run").stdout)]
+
+    assert [name for name, done in stages() if not done and name != "tabulate"] == ["curate", "pretrain", "pretrain"]
+    assert not (tmp_path / "out").exists()
+    rows = [row for row in json.loads(lemon(*arguments).stdout)["rows"] if row["metric"] == "accuracy"]
+    assert [(row["comparison"], row["is_baseline"]) for row in rows] == [
+        *[("trained", True), ("trained", False), ("labels", True), ("labels", False)],
+        *[("longer", False), ("longer", True)],
+    ]
+    assert rows[1]["score"] == rows[2]["score"]
+    steps = [json.loads(run.read_text())["recipe"]["steps"] for run in tmp_path.glob("out/training-runs/*/run.json")]
+    assert sorted(steps) == [6, 8]
+    assert [name for name, done in stages() if done] == ["curate", "pretrain", "pretrain"]
+    assert "## labels" in (tmp_path / "out/results.md").read_text()
+
+
+@pytest.mark.parametrize("study", sorted(Path(__file__).parents[2].glob("studies/*.toml")), ids=lambda path: path.stem)
+def test_the_studies_resolve(study, tmp_path):
+    assert sum(stage.name == "pretrain" for stage in lemonkit.plan_ablation(study, tmp_path)) >= 21
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import miniatures
 from commands import QUICK_EVALUATION, evaluate
 from lemonkit.builtin.benchmarks.splits import sandersons_split
 from lemonkit.plugins import registry
+from lemonkit.plugins.contracts import check
 from lemonkit.plugins.evaluation import Benchmark
 
 MAKERS = {name: getattr(miniatures, name) for name in ("cholec80", "m2cai16", "autolaparo", "grasp", "cholect50")}
@@ -34,10 +35,14 @@ def test_a_miniature_in_its_native_layout_is_learnt(name, tmp_path):
     assert any(score.baseline < 0.7 for score in result.scores)
     assert ("NOT the released" in result.protocol) == (name not in ("masks", "table"))
     assert not any(score.published for score in result.scores)
-    data = load(name.split()[0], tmp_path)
-    for (train, test), validation in zip(data.folds, data.validation or [[]] * len(data.folds), strict=True):
-        sides = [set(data.groups[rows]) for rows in (train, validation, test)]
-        assert sum(map(len, sides)) == len(set().union(*sides))
+    check("benchmark", name.split()[0], data=tmp_path)
+
+
+def test_the_other_two_keep_their_contract(real_data, tmp_path):
+    check("benchmark", "cholect50-challenge-val", data=real_data / "cholect50-challenge-val")
+    for number in range(12):
+        miniatures.save(tmp_path / f"{number % 2}/p{number // 2}/0.png", miniatures.picture(number % 2))
+    check("benchmark", "folder", data=tmp_path)
 
 
 def test_splits_by_video_are_the_published_ones(tmp_path):

@@ -11,6 +11,7 @@ from lemonkit.errors import LemonError, suggestion
 from lemonkit.files import key_of
 from lemonkit.options import Options
 from lemonkit.recipes import Recipe, load_recipe, merge, read_toml
+from lemonkit.training import check_pretraining
 
 UNTRAINED, WHOLE, UNUSED = "none", "full", "-"
 MOST_CELLS, MOST_COMPARISONS = 10_000, 100
@@ -131,15 +132,20 @@ class Design:
         remaining = [own for own in filters if own not in variants[name].without]
         return self._changed(merge(variants[name].settings, {"curate": {"filters": remaining}}))
 
-    def dataset_key(self, name: str) -> str:
+    def dataset_folder(self, name: str) -> str:
         """Comparisons share a data set unless they curate differently."""
         own, usual = (design.curation(name).curation().settings for design in (self, self._whole))
-        return key_of(name) if own == usual else key_of(name, own)
+        return f"datasets/{key_of(name) if own == usual else key_of(name, own)}"
 
-    def run_key(self, cell: Cell) -> str:
+    def run_folder(self, cell: Cell) -> str:
         own, usual = ((design.grid.recipe, merge({}, design.grid.settings)) for design in (self, self._whole))
         trained = cell.backbone, cell.objective, cell.augmentation, cell.curation, cell.seed
-        return key_of(*trained) if own == usual else key_of(*trained, own)
+        return f"training-runs/{key_of(*trained) if own == usual else key_of(*trained, own)}"
+
+    def check_trainings(self) -> None:
+        kinds = {(c.backbone, c.objective, c.augmentation): c for c in self.cells if c.objective != UNTRAINED}
+        for recipe in map(self.recipe, kinds.values()):
+            check_pretraining(recipe.pretraining(), recipe.device)
 
     def baseline_of(self, cell: Cell) -> Cell:
         """The baseline's values on the axes that it names, and the cell's own on the rest."""

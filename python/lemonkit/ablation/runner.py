@@ -16,7 +16,7 @@ from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Benchmark, Head
 from lemonkit.progress import notice
 from lemonkit.recipes import Recipe
-from lemonkit.training import check_pretraining, chosen_on, pretraining_set
+from lemonkit.training import chosen_on, pretraining_set
 
 
 def ablate(grid: AnyPath, output: AnyPath, *, device: str | None = None) -> Ablation:
@@ -44,10 +44,7 @@ class _Runner:
         for backbone in design.axes["backbone"]:
             for data in self._benchmarks.values():
                 refuse_overlap(chosen_on(Path(backbone)), data, "test on other images, or use that run's last/ folder")
-        trained = {(c.backbone, c.objective, c.augmentation): own for c, own in self._recipes.items()}
-        for (_, objective, _), recipe in trained.items():
-            if objective != UNTRAINED:
-                check_pretraining(recipe.pretraining(), recipe.device)
+        design.check_trainings()
 
     def run(self) -> Ablation:
         design, findings = self._design, []
@@ -77,13 +74,13 @@ class _Runner:
         if cell.objective == UNTRAINED:
             return recipe.pretraining().backbone, pretraining_set(Path(cell.backbone))
         dataset = self._dataset(cell.curation)
-        run = self._folder / "training-runs" / self._design.run_key(cell)
+        run = self._folder / self._design.run_folder(cell)
         return Backbone.named(str(pipeline.pretrain(dataset, run, recipe).last)), dataset
 
     def _dataset(self, name: str) -> Dataset:
-        grid, key = self._design.grid, self._design.dataset_key(name)
+        grid, key = self._design.grid, self._design.dataset_folder(name)
         if key not in self._datasets:
-            path, recipe = self._folder / "datasets" / key, self._design.curation(name)
+            path, recipe = self._folder / key, self._design.curation(name)
             if self._datasets and not is_dataset(path):
                 _linked(next(iter(self._datasets.values())).path, path)
             curated = pipeline.curate(grid.inputs, path, recipe, table=grid.table, case_pattern=grid.case_pattern)

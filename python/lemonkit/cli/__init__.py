@@ -24,6 +24,7 @@ COMMANDS = (
     "predict",
     "embed",
     "onnx",
+    "recipe",
     "plugins",
 )
 

@@ -11,12 +11,16 @@ from lemonkit.cli import options, printing
 @click.argument("grid", type=click.Path())
 @options.output("Where the tables go, with all that the cells share.", required=True)
 @click.option("--device", **options.SHORTHANDS["device"][1])
+@options.dry_run
 @options.as_json
-def command(output: Path, as_json: bool, **arguments: Any) -> None:
+def command(output: Path, dry_run: bool, as_json: bool, **arguments: Any) -> None:
     """Compare backbones, curations, methods and heads in one table.
 
     GRID is a TOML file that names the benchmarks, the values of each axis, and the baseline.
     """
+    if dry_run:
+        printing.print_stages(lemonkit.plan_ablation(output=output, **arguments), as_json)
+        return
     table = lemonkit.ablate(output=output, **arguments)
     if as_json:
         printing.print_json(table.model_dump())

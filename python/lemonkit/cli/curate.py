@@ -13,12 +13,16 @@ from lemonkit.cli import options, printing
 @options.table
 @options.case_pattern
 @options.recipe(*options.CURATION, filters=True)
+@options.dry_run
 @options.as_json
-def command(inputs: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
+def command(inputs: tuple[Path, ...], dry_run: bool, as_json: bool, **arguments: Any) -> None:
     """Turn videos into a clean, balanced data set.
 
     INPUTS are videos, images, or folders of them. They are never changed.
     """
+    if dry_run:
+        printing.print_stages(lemonkit.plan_curation(inputs, **arguments), as_json)
+        return
     dataset = lemonkit.curate(inputs, **arguments)
     if as_json:
         printing.print_json(printing.dataset_summary(dataset))

@@ -9,6 +9,8 @@ from typing import Any
 import click
 
 import lemonkit
+from lemonkit.cli import completion
+from lemonkit.plugins import KINDS
 
 Command = Callable[..., Any]
 # Options that are short for a recipe's key.
@@ -31,9 +33,14 @@ PRETRAINING = ("backbone", "augmentation", "steps", "batch-size", "devices")
 
 inputs = click.argument("inputs", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+dry_run = click.option("--dry-run", is_flag=True, help="List the stages and what is done, and change nothing.")
+_a_folder: dict[str, Any] = {"type": click.Path(), "metavar": "DIR"}
+_a_benchmark: dict[str, Any] = {"metavar": "NAME", "shell_complete": completion.parts("benchmark")}
 dataset = click.argument("dataset", type=click.Path())
 device = click.option("--device", default="auto", **SHORTHANDS["device"][1])
-table = click.option("--table", metavar="FILE", help="CSV or JSON with path, case, title, procedure and robotic.")
+table = click.option(
+    "--table", type=click.Path(), metavar="FILE", help="CSV or JSON with path, case, title, procedure and robotic."
+)
 case_pattern = click.option("--case-pattern", metavar="REGEX", help="The part of a file's path that names its case.")
 
 
@@ -42,44 +49,20 @@ def output(text: str, **settings: Any) -> Callable[[Command], Command]:
 
 
 def benchmark(required: bool) -> Callable[[Command], Command]:
-    name = click.option("--benchmark", required=required, metavar="NAME", help="`lemon plugins` lists them.")
-    data = click.option("--data", required=required, metavar="DIR", help="The benchmark's images and labels.")
+    name = click.option("--benchmark", required=required, help="`lemon plugins` lists them.", **_a_benchmark)
+    data = click.option("--data", required=required, **_a_folder, help="The benchmark's images and labels.")
     return lambda command: name(data(command))
 
 
 def trained_heads(required: bool) -> Callable[[Command], Command]:
     text = "A folder under the heads/ that `lemon evaluate -o` writes. May be repeated."
-    return click.option("--head", "heads", multiple=True, required=required, metavar="DIR", help=text)
+    return click.option("--head", "heads", multiple=True, required=required, **_a_folder, help=text)
 
 
 def validation(command: Command) -> Command:
-    name = click.option("--validation", metavar="NAME", help="A benchmark that chooses the best checkpoint.")
-    data = click.option("--validation-data", metavar="DIR", help="Its images and labels; never the test data.")
+    name = click.option("--validation", help="A benchmark that chooses the best checkpoint.", **_a_benchmark)
+    data = click.option("--validation-data", **_a_folder, help="Its images and labels; never the test data.")
     return name(data(command))
-
-
-def recipe(*shorthands: str, filters: bool = False) -> Callable[[Command], Command]:
-    """Add the options that choose and change a recipe. The command gets the result as `recipe`."""
-    names = [*shorthands, "seed", "device"]
-    options = [
-        click.option("--recipe", default="adapt", show_default=True, metavar="NAME|FILE", help="What to run."),
-        click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change a setting of the recipe."),
-        *[click.option("--filter", "added", multiple=True, metavar="NAME", help="Add a filter.")] * filters,
-        *(click.option(f"--{name}", f"set_{name}".replace("-", "_"), **SHORTHANDS[name][1]) for name in names),
-    ]
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def with_recipe(recipe: str, changes: tuple[str, ...], added: tuple[str, ...] = (), **others: Any) -> Any:
-            settings = dict(map(_setting, changes))
-            for name in names:
-                if (value := others.pop(f"set_{name}".replace("-", "_"))) not in (None, ()):
-                    settings[SHORTHANDS[name][0]] = value
-            return command(recipe=lemonkit.load_recipe(recipe, settings, filters=added), **others)
-
-        return functools.reduce(lambda decorated, option: option(decorated), reversed(options), with_recipe)
-
-    return decorate
 
 
 def _setting(change: str) -> tuple[str, Any]:
@@ -89,5 +72,54 @@ def _setting(change: str) -> tuple[str, Any]:
         raise click.BadParameter(f"{change!r} is not KEY=VALUE", param_hint="--set")
     try:
         return key, tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         return key, text
+
+
+changes = click.option(
+    "--set",
+    "changes",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change a setting of the recipe.",
+    callback=lambda _context, _parameter, texts: dict(map(_setting, texts)),
+    shell_complete=completion.keys,
+)
+_recipe = click.option(
+    "--recipe",
+    default="adapt",
+    show_default=True,
+    metavar="NAME|FILE",
+    help="What to run.",
+    shell_complete=completion.recipes,
+)
+_filter = click.option(
+    "--filter", "added", multiple=True, metavar="NAME", help="Add a filter.", shell_complete=completion.parts("filter")
+)
+
+
+def recipe(*shorthands: str, filters: bool = False) -> Callable[[Command], Command]:
+    """Add the options that choose and change a recipe. The command gets the result as `recipe`."""
+    names = [*shorthands, "seed", "device"]
+    options = [_recipe, changes, *[_filter] * filters, *map(_shorthand, names)]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_recipe(recipe: str, changes: dict[str, Any], added: tuple[str, ...] = (), **others: Any) -> Any:
+            for name in names:
+                if (value := others.pop(f"set_{name}".replace("-", "_"))) not in (None, ()):
+                    changes[SHORTHANDS[name][0]] = value
+            loaded = lemonkit.load_recipe(others.pop("named", None) or recipe, changes, filters=added)
+            return command(recipe=loaded, **others)
+
+        decorated: Command = with_recipe
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+def _shorthand(name: str) -> Callable[[Command], Command]:
+    complete = completion.parts(name) if name in KINDS else None
+    return click.option(f"--{name}", f"set_{name}".replace("-", "_"), shell_complete=complete, **SHORTHANDS[name][1])

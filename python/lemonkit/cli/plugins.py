@@ -1,18 +1,94 @@
+import inspect
+from pathlib import Path
+from typing import Any
+
 import click
 
-from lemonkit.cli import options, printing
+import lemonkit
+from lemonkit.cli import completion, options, printing
 from lemonkit.plugins import KINDS, registry
+from lemonkit.plugins.registry import Entry
 
 
-@click.command()
+@click.group(invoke_without_command=True)
 @options.as_json
-def command(as_json: bool) -> None:
-    """List the installed filters, backbones and other parts."""
-    entries = sorted(registry().entries, key=lambda entry: KINDS.index(entry.kind))
+@click.pass_context
+def command(context: click.Context, as_json: bool) -> None:
+    """List, inspect, check or create filters, backbones and other parts."""
     for failure in registry().failures:
         click.echo(f"Warning: {failure}", err=True)
+    if context.invoked_subcommand:
+        return
+    entries = sorted(registry().entries, key=lambda entry: KINDS.index(entry.kind))
     if as_json:
         printing.print_json([vars(entry) for entry in entries])
     else:
         rows = [(entry.kind, entry.name, entry.package, entry.summary) for entry in entries]
         printing.print_table(["Kind", "Name", "Package", "Summary"], rows)
+
+
+@command.command()
+@click.argument("name", shell_complete=completion.parts(*KINDS))
+@options.as_json
+def show(name: str, as_json: bool) -> None:
+    """Give a part's package and options. NAME is a part's, KIND:NAME, or a package's."""
+    described = [vars(entry) | _details(entry) for entry in registry().matching(name)]
+    if as_json:
+        printing.print_json(described)
+        return
+    for own in described:
+        click.echo("{name}: {kind} of {package}, version {version}\n{summary}.\n\n{help}".format(**own).strip())
+        if own["options"]:
+            printing.print_table(["Option", "Takes", "Default"], (option.values() for option in own["options"]))
+        else:
+            click.echo("It has no options.\n")
+
+
+def _details(entry: Entry) -> dict[str, Any]:
+    factory = entry.load()
+    if entry.kind == "command":
+        return {"help": f"`lemon {entry.name} --help` says more.", "options": []}
+    return {
+        "help": inspect.cleandoc(factory.__doc__ or ""),
+        "options": factory.described(f"{entry.kind}.{entry.name}."),
+    }
+
+
+@command.command()
+@click.argument("names", nargs=-1, shell_complete=completion.parts(*KINDS))
+@options.changes
+@click.option("--data", metavar="DIR", help="The images and labels on which to check a benchmark.")
+@options.as_json
+def check(names: tuple[str, ...], changes: dict[str, Any], data: str | None, as_json: bool) -> None:
+    """Try parts on small inputs, and say which break their contracts.
+
+    NAMES are of parts or packages. By default, all are checked.
+    """
+    from lemonkit.plugins import contracts
+
+    entries = [entry for name in names for entry in registry().matching(name)] or registry().entries
+    recipe, rows = lemonkit.load_recipe(settings=changes), []
+    for entry in entries:
+        row = {"kind": entry.kind, "name": entry.name, "package": entry.package, "result": "passed", "cause": ""}
+        try:
+            contracts.check(entry.kind, entry.name, getattr(recipe, entry.kind, {}).get(entry.name), data)
+        except contracts.CannotCheckError as need:
+            row |= {"result": "skipped", "cause": str(need)}
+        except contracts.BrokenContractError as fault:
+            row |= {"result": "FAILED", "cause": str(fault)}
+        rows.append(row)
+    if as_json:
+        printing.print_json(rows)
+    else:
+        printing.print_table(["Kind", "Name", "Package", "Result", ""], (row.values() for row in rows))
+    if faults := sum(row["result"] == "FAILED" for row in rows) + len(registry().failures) * (not names):
+        raise lemonkit.LemonError(f"{faults} of the checks failed")
+
+
+@command.command()
+@click.argument("name")
+@options.output("The package's folder; by default lemonkit-NAME.")
+def new(name: str, output: Path | None) -> None:
+    """Write a plugin package with a filter, an augmentation, a backbone, a head and their tests."""
+    folder = click.format_filename(lemonkit.new_plugin(name, output))
+    click.echo(f"Wrote {folder}. Its README.md says how to install, test and use it.")

@@ -13,12 +13,16 @@ from lemonkit.cli import options, printing
 @options.output("The run's folder; the result is its backbone/.", required=True)
 @options.validation
 @options.recipe(*options.PRETRAINING, "head")
+@options.dry_run
 @options.as_json
-def command(as_json: bool, **arguments: Any) -> None:
+def command(dry_run: bool, as_json: bool, **arguments: Any) -> None:
     """Train a backbone on a curated data set.
 
     --devices uses several GPUs of this machine. For several machines, launch it with torchrun.
     """
+    if dry_run:
+        printing.print_stages(lemonkit.plan_pretraining(**arguments), as_json)
+        return
     run = lemonkit.pretrain(**arguments)
     if os.environ.get("RANK", "0") != "0":
         return

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from lemonkit.dataset import Dataset
     from lemonkit.evaluation import BenchmarkResult
     from lemonkit.pipeline import Outcome
+    from lemonkit.planning import Stage
     from lemonkit.training import Choice
 
 MOST_FILES_LISTED = 40
@@ -19,7 +20,7 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, default=str))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -33,6 +34,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     if not console.is_terminal:
         console.width = 1000  # a row stays one line for grep
     console.print(table)
+
+
+def print_stages(stages: Sequence["Stage"], as_json: bool) -> None:
+    if as_json:
+        print_json([vars(stage) for stage in stages])
+    else:
+        print_table(["Stage", "State", ""], ([own.name, "done" if own.done else "to do", own.detail] for own in stages))
 
 
 def dataset_summary(dataset: "Dataset") -> dict[str, Any]:

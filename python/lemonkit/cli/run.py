@@ -15,11 +15,15 @@ from lemonkit.cli import options, printing
 @options.table
 @options.case_pattern
 @options.recipe(*options.CURATION, *options.PRETRAINING, "head", filters=True)
+@options.dry_run
 @options.as_json
-def command(inputs: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
+def command(inputs: tuple[Path, ...], dry_run: bool, as_json: bool, **arguments: Any) -> None:
     """Curate, pretrain, evaluate and report.
 
     INPUTS are videos, or folders of them. With --benchmark and --data, the starting and the
     trained backbone are scored side by side.
     """
+    if dry_run:
+        printing.print_stages(lemonkit.plan_run(inputs, **arguments), as_json)
+        return
     printing.print_outcome(lemonkit.run(inputs, **arguments), as_json)

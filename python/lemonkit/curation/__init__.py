@@ -7,6 +7,7 @@ from lemonkit.curation.fitting import FolderExamples, ReviewedExamples
 from lemonkit.curation.footage import Embedder
 from lemonkit.curation.inspection import InspectedFile, Inspection, inspect_archive
 from lemonkit.curation.runner import curate_videos
+from lemonkit.curation.survey import survey_curation
 from lemonkit.curation.withdrawal import Withdrawal, withdraw_case
 
 __all__ = [
@@ -24,5 +25,6 @@ __all__ = [
     "export_images",
     "export_videos",
     "inspect_archive",
+    "survey_curation",
     "withdraw_case",
 ]

@@ -2,25 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from importlib import metadata
 from typing import Any, Literal, Self, TypeVar, cast
 
 from pydantic import Field, PositiveInt
 
 from lemonkit.dataset import Review
 from lemonkit.errors import LemonError
+from lemonkit.files import key_of
 from lemonkit.options import Options
 from lemonkit.plugins.backbones import Backbone
-from lemonkit.plugins.filters import (
-    Filter,
-    FrameFilter,
-    LabelFilter,
-    MaskFilter,
-    RegionFilter,
-    TimelineFilter,
-    VideoFilter,
-)
+from lemonkit.plugins.filters import KINDS, Filter
 
-KINDS = (LabelFilter, VideoFilter, MaskFilter, RegionFilter, FrameFilter, TimelineFilter)
 Kind = TypeVar("Kind")
 
 
@@ -80,6 +73,10 @@ class Curation:
             return Filter.create(part.name, part.model_dump() | {"weights": review.weights(part.name)}).on(part.device)
 
         return replace(self, filters=list(map(taught, self.filters)))
+
+    def rules(self, review: Review) -> str:
+        """Names all that decides what becomes of a video, besides its content."""
+        return key_of(self.record(), review.key(), metadata.version("lemonkit"))
 
     def record(self) -> dict[str, Any]:
         parts = {"embedder": self.embedder.record(), "filters": self.records(Filter)}

@@ -45,7 +45,9 @@ class Embedder:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return self._backbone.load().to(self._device).eval()
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)  # every worker must have the same weights, even random ones
+            return self._backbone.load().to(self._device).eval()
 
     def size(self) -> int:
         return self._encoder.size

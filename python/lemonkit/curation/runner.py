@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import closing
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,16 @@ from lemonkit.curation.on_ray import RayExecutor
 from lemonkit.curation.tables import frame_columns, video_row
 from lemonkit.curation.video import SOURCE_GONE, CuratedVideo
 from lemonkit.curation.visits import Visits
-from lemonkit.dataset import Dataset, DatasetWriter, Review, Source, Verdicts, open_as_stored, read_sources
+from lemonkit.dataset import (
+    Dataset,
+    DatasetWriter,
+    Review,
+    Source,
+    Verdicts,
+    open_as_stored,
+    read_sources,
+    settled_videos,
+)
 from lemonkit.errors import LemonError
 from lemonkit.files import key_of, locked
 from lemonkit.progress import notice
@@ -43,9 +51,9 @@ def curate_videos(
             raise LemonError(f"{output}: another command has just changed it; run this one again")
         writer, review = DatasetWriter(output), Review(output)
         reviewed, curation = review.key(), curation.taught_by(review)
-        recipe = curation.record()
-        rules = key_of(recipe, reviewed, metadata.version("lemonkit"))
-        settled = writer.settled_videos(rules)
+        rules = curation.rules(review)
+        if not (settled := settled_videos(output, rules)):
+            writer.settle(None)
         with closing(_executor(execution, curation, device)) as executor:
             visits = Visits(writer, curation, executor, sources, catalogue)
             visits.visit_all(but=settled)
@@ -62,7 +70,7 @@ def curate_videos(
             raise LemonError(f"no frame was kept from {', '.join(map(str, inputs or [output]))}: {_why(videos)}")
         facts = _facts(visits.videos, sources, review)
         rows = [video_row(video, facts[video.steps.video]) for video in videos]
-        description = {"recipe": recipe, "settings": curation.settings, "review": reviewed}
+        description = {"recipe": curation.record(), "settings": curation.settings, "review": reviewed}
         _commit(writer, videos, rows, curation, description)
         # A file that comes back may give frames that could not be had without it.
         if not any(pc.any(pc.equal(video.frames["reason"], SOURCE_GONE)).as_py() for video in videos if video.frames):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, gettempdir
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +40,7 @@ from lemonkit.plugins.filters import (
 # JPEGs wait for their verdicts in memory, and past this size in a file with no name.
 WAITING_BYTES = 64 << 20
 SOURCE_GONE = "source-gone"
+Found = TypeVar("Found", bound=Screened | None)
 
 
 @dataclass(frozen=True)
@@ -67,21 +68,20 @@ class VideoJob:
         self._is_still = is_image(source.path)
         self._scorers = [part for part in curation.of_kind(FrameFilter) if not isinstance(part, EmbeddingFilter)]
 
+    @property
+    def is_done(self) -> bool:
+        """Whether the models have seen all of it that they need to."""
+        _, screened = self._screening(lambda key, _: self._steps.read_screening(key))
+        return bool(screened and (screened.reason or self._steps.read_analysis(self._analysis_key(screened.mask))))
+
     def run(self, on_progress: Callable[[float], None]) -> CuratedVideo:
         """`on_progress` is told the time that sampling has reached."""
-        curation, options, steps = self._curation, self._options, self._steps
-        reading = options.short_side, curation.embedder.record()
-        screen_key = key_of(reading, curation.records(VideoFilter, MaskFilter))
-        screened = self._screened(screen_key, overruled=False)
-        if screened.reason and self._verdicts.on_video() == "keep":
-            screened = self._screened(screen_key := key_of(screen_key, "overruled"), overruled=True)
+        options, steps = self._options, self._steps
+        screen_key, screened = self._screening(self._screened)
         if screened.reason:
             return CuratedVideo(steps, screen_key, screened.info, screened.reason)
 
-        mask = screened.mask
-        mask_key = hashlib.sha256(mask.tobytes()).hexdigest()
-        models = curation.records(RegionFilter), [_without_thresholds(part) for part in self._scorers]
-        analysis_key = key_of(reading, mask_key, options.fps, options.tolerance, models)
+        mask, mask_key, analysis_key = screened.mask, _key_of_mask(screened.mask), self._analysis_key(screened.mask)
         with SpooledTemporaryFile(WAITING_BYTES) as waiting:
             fresh: list[Reader] = []
             if (analysis := steps.read_analysis(analysis_key)) is None:
@@ -96,6 +96,21 @@ class VideoJob:
         frames = self._table(analysis, sampled, scores, judgement, places)
         key = key_of(screen_key, analysis_key, shard_key, judgement.reasons, judgement.reason)
         return CuratedVideo(steps, key, screened.info, judgement.reason, analysis.damage, frames)
+
+    @property
+    def _reading(self) -> tuple[int, dict[str, Any]]:
+        return self._options.short_side, self._curation.embedder.record()
+
+    def _screening(self, get: Callable[[str, bool], Found]) -> tuple[str, Found]:
+        key = key_of(self._reading, self._curation.records(VideoFilter, MaskFilter))
+        screened = get(key, False)
+        if isinstance(screened, Screened) and screened.reason and self._verdicts.on_video() == "keep":
+            screened = get(key := key_of(key, "overruled"), True)
+        return key, screened
+
+    def _analysis_key(self, mask: Mask) -> str:
+        models = self._curation.records(RegionFilter), [_without_thresholds(part) for part in self._scorers]
+        return key_of(self._reading, _key_of_mask(mask), self._options.fps, self._options.tolerance, models)
 
     @cached_property
     def _footage(self) -> Footage:
@@ -209,6 +224,10 @@ class VideoJob:
             "doubt": np.max([np.zeros(len(kept), np.float32), *doubts], axis=0),
         }
         return pa.table(columns | {f"score_{name}": values for name, values in scores.items()})
+
+
+def _key_of_mask(mask: Mask) -> str:
+    return hashlib.sha256(mask.tobytes()).hexdigest()
 
 
 def _without_thresholds(part: FrameFilter) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from lemonkit.dataset.review import Review, Verdict, Verdicts
 from lemonkit.dataset.schema import Catalogue, Source
 from lemonkit.dataset.steps import Analysis, Screened, StoredFrame, VideoSteps, box_column, frame_name
 from lemonkit.dataset.uses import note_run, noted_runs
-from lemonkit.dataset.writer import DatasetWriter, read_sources
+from lemonkit.dataset.writer import DatasetWriter, read_sources, settled_videos
 
 __all__ = [
     "Analysis",
@@ -28,5 +28,6 @@ __all__ = [
     "open_as_stored",
     "open_dataset",
     "read_sources",
+    "settled_videos",
     "stored_settings",
 ]

@@ -40,6 +40,19 @@ def read_sources(path: Path) -> tuple[list[Source], Catalogue]:
     return [Source.from_row(row) for row in table.to_pylist()], Catalogue(**catalogue)
 
 
+def settled_videos(path: Path, rules: str) -> dict[str, dict[str, Any]]:
+    """The case and labels of each video, if all are whole as these rules left them. Otherwise nothing."""
+    with suppress(OSError, pa.ArrowInvalid):
+        if read_manifest(path / MANIFEST, FORMAT).get("settled") == rules:
+            table = pq.read_table(path / "videos.parquet")
+            pq.read_metadata(path / "frames.parquet")
+            files = (name for column in ("mask", "embeddings", "shard") for name in table[column].to_pylist())
+            if all(os.access(f"{path}/{name}", os.F_OK) for name in filter(None, files)):
+                rows = table.select(["video", "case", "procedures", "robotic"]).to_pylist()
+                return {row.pop("video"): row for row in rows}
+    return {}
+
+
 class DatasetWriter:
     """The caller holds the folder's lock. An earlier state stays readable until `commit`."""
 
@@ -51,22 +64,10 @@ class DatasetWriter:
         with holding_videos(path):
             pass  # the workers of a command that was killed may outlive it by a moment
 
-    def settled_videos(self, rules: str) -> dict[str, dict[str, Any]]:
-        """The case and labels of each video, if all are whole as these rules left them. Otherwise nothing."""
-        if self.manifest.get("settled") == rules:
-            with suppress(OSError, pa.ArrowInvalid):
-                table, root = pq.read_table(self.path / "videos.parquet"), os.fspath(self.path)
-                files = (name for column in ("mask", "embeddings", "shard") for name in table[column].to_pylist())
-                if all(os.access(f"{root}/{name}", os.F_OK) for name in filter(None, files)):
-                    rows = table.select(["video", "case", "procedures", "robotic"]).to_pylist()
-                    return {row.pop("video"): row for row in rows}
-        if self.manifest.get("settled"):
-            self.describe(settled=None)
-        return {}
-
-    def settle(self, rules: str) -> None:
-        """Note that the folder holds what the tables name, and nothing more."""
-        self.describe(settled=rules)
+    def settle(self, rules: str | None) -> None:
+        """Note that the folder holds what the tables name and nothing more, or with None that it may not."""
+        if self.manifest.get("settled") != rules:
+            self.describe(settled=rules)
 
     def erase(self, video: str) -> None:
         """Delete a video's frames, embeddings and all else."""

@@ -17,7 +17,7 @@ from lemonkit.errors import LemonError
 from lemonkit.evaluation.pictures import Pictures, file_identity
 from lemonkit.files import atomic, key_of
 from lemonkit.images import Picture, resize
-from lemonkit.plugins.backbones import Backbone, Encoder
+from lemonkit.plugins.backbones import Backbone, Encoder, encoder_of
 from lemonkit.plugins.evaluation import Features, Rows, WholeVideos
 from lemonkit.progress import progress_bar
 
@@ -106,7 +106,7 @@ class Loader:
 
     def __call__(self) -> Encoder:
         torch.manual_seed(self.seed)
-        return self.backbone.load().to(self.device).eval()
+        return encoder_of(self.backbone).to(self.device).eval()
 
 
 def typical_mean(frames: Features, neighbours: int) -> Features:

@@ -67,6 +67,10 @@ class Prober:
     def measure(self) -> list[Measured]:
         return [Measured.model_validate(own) for pair in self.pairings for own in read_json(self._done(pair) / SCORES)]
 
+    @property
+    def is_done(self) -> bool:
+        return all(self._folder(pairing).exists() for pairing in self.pairings)
+
     def publish_heads(self, folder: Path) -> None:
         """Copy out the heads that are networks, unless they are there."""
         for task, head, reads in self.pairings:
@@ -94,10 +98,13 @@ class Prober:
             self._extractor.identity, pictures, labels_key(self._data), options, tuning, self._evaluation.seed
         )
 
+    def _folder(self, pairing: Pairing) -> Path:
+        task, head, _ = pairing
+        return self._extractor.cache / key_of(self._key, task.name, head.record())
+
     def _done(self, pairing: Pairing) -> Path:
         task, head, _ = pairing
-        folder = self._extractor.cache / key_of(self._key, task.name, head.record())
-        if not folder.exists():
+        if not (folder := self._folder(pairing)).exists():
             trials, backbones = zip(*self.trials(pairing), strict=True)
             measured = measure(task, head.name, trials, self._data, self._evaluation.options.resamples)
             with atomic(folder) as partial:

@@ -4,6 +4,6 @@ This module imports neither torch nor NumPy, so that registering and listing plu
 """
 
 from lemonkit.plugins.hooks import Component, hookimpl
-from lemonkit.plugins.registry import KINDS, Registry, registry
+from lemonkit.plugins.registry import API, KINDS, Registry, registry
 
-__all__ = ["KINDS", "Component", "Registry", "hookimpl", "registry"]
+__all__ = ["API", "KINDS", "Component", "Registry", "hookimpl", "registry"]

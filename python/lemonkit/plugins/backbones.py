@@ -3,19 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from lemonkit.errors import LemonError
+from lemonkit.files import read_json
 from lemonkit.images import Picture, resize
+from lemonkit.options import Options
 from lemonkit.plugins.networks import Reads
 from lemonkit.plugins.part import Part
 
 LAST_FOUR = [-4, -3, -2, -1]
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -23,6 +27,22 @@ def has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+class Origin(Options):
+    """The plugin that builds a network again."""
+
+    format: Literal[1] = 1
+    plugin: str
+    package: str
+    version: str
+    options: dict[str, Any]
+
+
+def stored_origin(folder: Path) -> Origin | None:
+    """None for a folder in timm's layout."""
+    config = read_json(folder / CONFIG)
+    return Origin.parse(config, f"{folder / CONFIG}: ") if isinstance(config, dict) and "plugin" in config else None
 
 
 class Encoder(nn.Module, ABC):
@@ -35,6 +55,7 @@ class Encoder(nn.Module, ABC):
     std: Tensor
     patch_size: int | None = None
     pretrained = True
+    origin: Origin | None = None
 
     def __init__(self, size: int, dimensions: int, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
@@ -46,9 +67,12 @@ class Encoder(nn.Module, ABC):
     def features(self, normalised: Tensor) -> Tensor:
         """B x `dimensions` features of B x 3 x H x W normalised pictures."""
 
-    @abstractmethod
     def export(self, folder: Path) -> None:
-        """Write the weights into an empty folder, in the layout of timm's `local-dir:`."""
+        """Write the network into an empty folder that `Backbone.named` opens. timm's models use timm's layout."""
+        if not self.origin:
+            raise LemonError("an encoder can only be exported if `encoder_of` has built it")
+        (folder / CONFIG).write_text(self.origin.model_dump_json(indent=2) + "\n")
+        save_file({name: own.cpu().contiguous().clone() for name, own in self.state_dict().items()}, folder / WEIGHTS)
 
     def layers(self) -> list[list[nn.Parameter]]:
         """Every parameter, grouped from input to output, for freezing and layer-wise learning rates."""
@@ -124,7 +148,9 @@ class Backbone(Part):
         """
         options = options or {}
         plugin, colon, model = name.partition(":")
-        if (Path(name) / "config.json").is_file():
+        if (Path(name) / CONFIG).is_file():
+            if stored_origin(Path(name)):
+                return cls.create("saved", {"model": name})
             return cls.create("timm", {**options.get("timm", {}), "model": f"local-dir:{name}"})
         if Path(name).is_file():
             return cls.create("file", {**options.get("file", {}), "model": name})
@@ -135,3 +161,11 @@ class Backbone(Part):
                 f"{name}: neither a checkpoint file nor a backbone folder; name timm's models as timm:MODEL"
             )
         return cls.create(name, options.get(name))
+
+
+def encoder_of(backbone: Backbone) -> Encoder:
+    """Its network, which remembers where it came from, and so can be exported."""
+    encoder, record = backbone.load(), backbone.record()
+    source = {"plugin": backbone.name, "package": record["package"], "version": record["version"]}
+    encoder.origin = encoder.origin or Origin(**source, options=backbone.model_dump(mode="json"))
+    return encoder

@@ -171,3 +171,6 @@ class TimelineFilter(Filter):
     def reject(self, reasons: Reasons, fps: float) -> str | None:
         """The reason to reject the whole video, or None."""
         return None
+
+
+KINDS = (LabelFilter, VideoFilter, MaskFilter, RegionFilter, FrameFilter, TimelineFilter)

@@ -26,7 +26,7 @@ class Component:
 
 @hookspec
 def lemonkit_filters() -> Sequence[Component]:
-    """Subclasses of `VideoFilter`, `MaskFilter` or `FrameFilter`."""
+    """Subclasses of one of the kinds of `Filter`."""
     return ()
 
 

@@ -27,6 +27,9 @@ class Part(Options):
     """A component with its options set. Creating one must be cheap; load models on first use."""
 
     kind: ClassVar[str]
+    # For `lemon plugins check`: options to try it with, and those that have a default but must be set before it runs.
+    trial_options: ClassVar[Mapping[str, Any]] = {}
+    needed_to_run: ClassVar[tuple[str, ...]] = ()
     _entry: Entry = PrivateAttr()
 
     @classmethod
@@ -36,6 +39,8 @@ class Part(Options):
         factory = entry.load()
         if not (isinstance(factory, type) and issubclass(factory, cls)):
             raise LemonError(f"the {cls.kind} {name!r} of {entry.package} must be a subclass of {cls.__name__}")
+        if missing := sorted(factory.__abstractmethods__):
+            raise LemonError(f"the {cls.kind} {name!r} of {entry.package} must define {' and '.join(missing)}")
         part = factory.parse(options or {}, f"{cls.kind}.{name}.")
         part._entry = entry
         return part

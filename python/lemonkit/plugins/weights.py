@@ -41,6 +41,11 @@ def read_weights(path: Path) -> Weights:
     return weights
 
 
+def read_safetensors(path: Path) -> Weights:
+    """All of a file that lemonkit wrote, under the names that it has."""
+    return dict(_read(path))
+
+
 def _read(path: Path) -> Any:
     with path.open("rb") as file:
         start = file.read(9)

@@ -4,7 +4,7 @@ from lemonkit.training.checks import check_pretraining
 from lemonkit.training.choice import Choice, Probes, Validation, chosen_on
 from lemonkit.training.config import EXECUTION, Pretraining, PretrainOptions
 from lemonkit.training.feed import Batch, Feed
-from lemonkit.training.job import train, train_on
+from lemonkit.training.job import run_for, train, train_on
 from lemonkit.training.provenance import forget_pictures, pretraining_set, trainings_on
 from lemonkit.training.ranks import choose_device, world_size
 from lemonkit.training.run import Run
@@ -24,6 +24,7 @@ __all__ = [
     "chosen_on",
     "forget_pictures",
     "pretraining_set",
+    "run_for",
     "train",
     "train_on",
     "trainings_on",

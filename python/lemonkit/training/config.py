@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Protocol
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from lemonkit.options import Options
-from lemonkit.plugins.backbones import Backbone, Encoder
+from lemonkit.plugins.backbones import Backbone, Encoder, encoder_of
 from lemonkit.plugins.training import Augmentation, Learner, Objective
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -91,7 +91,7 @@ class Pretraining:
         return options.steps or min(max(for_epochs, options.least_steps), options.most_steps)
 
     def encoder(self) -> Encoder:
-        return self.backbone.load()
+        return encoder_of(self.backbone)
 
     def learner(self, encoder: Encoder) -> Learner:
         return self.objective.build(encoder)

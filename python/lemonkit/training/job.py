@@ -11,7 +11,7 @@ from lemonkit.files import locked
 from lemonkit.progress import notice
 from lemonkit.training.batches import Batches
 from lemonkit.training.checks import check_ranks
-from lemonkit.training.choice import Probes
+from lemonkit.training.choice import Probes, Validation
 from lemonkit.training.config import Plan, Pretraining
 from lemonkit.training.feed import Feed
 from lemonkit.training.frames import TrainingFrames, find_pools
@@ -21,14 +21,19 @@ from lemonkit.training.run import Run
 from lemonkit.training.trainer import fit
 
 
+def run_for(dataset: Dataset, output: Path, pretraining: Pretraining, validation: Validation | None) -> Run:
+    """The training that these would make, begun or not."""
+    if not (selected := len(dataset.rows("selected"))):
+        raise LemonError(f"{dataset.path}: has no frames left to train on")
+    record = pretraining.record(selected) | {"validation": validation and validation.identity}
+    return Run(output, dataset.fingerprint, record, dataset.videos_with_kept_frames())
+
+
 def train(dataset: Dataset, output: Path, pretraining: Pretraining, probes: Probes, device: str) -> Run:
     """Train, or go on from the last checkpoint. Under torchrun, every rank calls this."""
-    options, augmentation, selected = pretraining.options, pretraining.augmentation, len(dataset.rows("selected"))
-    if not selected:
-        raise LemonError(f"{dataset.path}: has no frames left to train on")
-    record = pretraining.record(selected) | {"validation": probes.validation and probes.validation.identity}
-    run = Run(output, dataset.fingerprint, record, dataset.videos_with_kept_frames())
-    frames = TrainingFrames(run.index, selected, dataset.shards)
+    options, augmentation = pretraining.options, pretraining.augmentation
+    run = run_for(dataset, output, pretraining, probes.validation)
+    frames = TrainingFrames(run.index, len(dataset.rows("selected")), dataset.shards)
     batches = Batches(options.batch_size, pretraining.seed, frames, augmentation, run.pools)
 
     def prepare() -> None:

@@ -51,6 +51,17 @@ class Run:
         return (self._folder / "backbone").exists()
 
     @property
+    def steps_saved(self) -> int:
+        saved = [int(folder.name.removeprefix("step-")) for folder in self.checkpoints.glob("step-*")]
+        return int(self.recipe["steps"]) if self.finished else max(saved, default=0)
+
+    @property
+    def is_published(self) -> bool:
+        manifest = self.path / MANIFEST
+        current = manifest.exists() and read_manifest(manifest, FORMAT).get("training") == self._identity["training"]
+        return current and self.backbone.exists() and self.last.exists()
+
+    @property
     def choice(self) -> Choice:
         """The checkpoints that were probed, and which of them is the backbone."""
         return Choice.model_validate(read_json(self._folder / "choice.json"))
@@ -93,10 +104,8 @@ class Run:
 
     def publish(self) -> None:
         """Make this training's backbones the run's."""
-        manifest = self.path / MANIFEST
-        current = manifest.exists() and read_manifest(manifest, FORMAT).get("training") == self._identity["training"]
-        if not (current and self.backbone.exists() and self.last.exists()):
-            write_json(manifest, {"format": FORMAT, "training": None})
+        if not self.is_published:
+            write_json(self.path / MANIFEST, {"format": FORMAT, "training": None})
             for name in EXPORTS:
                 copy_folder(self._folder / name, self.path / name)
             self._describe(self.path)

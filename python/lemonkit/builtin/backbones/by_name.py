@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import timm
@@ -11,6 +12,7 @@ from safetensors.torch import load_file
 from timm.models import split_model_name_tag
 
 from lemonkit.builtin.backbones.encoder import PLAIN_RELU, TimmEncoder, flexible_args, use_plain_relu
+from lemonkit.builtin.downloads import with_released_weights
 from lemonkit.errors import LemonError, suggestion
 from lemonkit.files import content_key
 from lemonkit.plugins.backbones import Backbone, Encoder
@@ -22,6 +24,7 @@ DEFAULT_SIZE = 224
 class Timm(Backbone):
     """`size` is the input's side: by default a folder's own, and 224 otherwise. A folder's weights always load."""
 
+    trial_options = MappingProxyType({"model": "test_vit", "pretrained": False})
     model: str
     size: int | None = Field(default=None, ge=16, le=2048)
     pretrained: bool = True
@@ -58,6 +61,8 @@ class Timm(Backbone):
     def _explained(self, with_weights: bool) -> Encoder:
         try:
             return self._build(with_weights)
+        except LemonError:
+            raise
         except Exception as error:  # timm, the hub client and safetensors each have their own
             cause = str(error).strip().partition("\n")[0]
             raise LemonError(f"cannot load the backbone {self.model.removeprefix(LOCAL)}: {cause}") from error
@@ -67,7 +72,8 @@ class Timm(Backbone):
         size = self.size or (config["pretrained_cfg"]["input_size"][-1] if config else DEFAULT_SIZE)
         model_args = config.get("model_args", {}) | flexible_args(self.model, size)
         altered = PLAIN_RELU in config
-        model = timm.create_model(self.model, pretrained=with_weights and not altered, num_classes=0, **model_args)
+        create = with_released_weights if with_weights and not altered else timm.create_model
+        model = create(self.model, num_classes=0, **model_args)
         if altered:
             use_plain_relu(model)
             if with_weights and self._folder:
@@ -78,6 +84,7 @@ class Timm(Backbone):
 class Untrained(Backbone):
     """One of timm's architectures, with random weights."""
 
+    trial_options = MappingProxyType({"model": "test_convnext"})
     model: str
     size: int = Field(default=DEFAULT_SIZE, ge=16, le=2048)
 

@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 import lemon_core as lc
+from lemonkit.builtin.downloads import with_released_weights
 from lemonkit.errors import LemonError
 from lemonkit.files import atomic, files_in
 from lemonkit.images import IMAGE_SUFFIXES, Picture, read_image, resize
@@ -39,6 +40,7 @@ START = "resnet18.a1_in1k"
 class _Classifier(Filter):
     """`weights` is a file, or a folder of files whose logits are averaged. `epochs` and the rate are for fitting."""
 
+    needed_to_run = ("weights",)
     mean: ClassVar[tuple[float, ...]]
     std: ClassVar[tuple[float, ...]]
     weights: ModelPath | None = None
@@ -70,7 +72,7 @@ class _Classifier(Filter):
 
     def fit(self, examples: Examples, output: Path, seed: int) -> dict[str, float]:
         torch.manual_seed(seed)
-        network = timm.create_model(START, pretrained=True, num_classes=2).to(self.device)
+        network = with_released_weights(START, num_classes=2).to(self.device)
         files, classes = examples.files, torch.from_numpy(~examples.wanted).long()
         balanced = nn.CrossEntropyLoss(1 / classes.bincount().to(self.device))
         batches = -(-len(files) // BATCH_SIZE)

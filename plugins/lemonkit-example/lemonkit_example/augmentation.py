@@ -1,0 +1,25 @@
+"""An augmentation makes the views of a frame. The teacher sees the first two."""
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+import lemon_core as lc
+from lemonkit.images import Picture
+from lemonkit.plugins.training import Augmentation
+
+
+class Smoke(Augmentation):
+    """Two crops of `size`, each turned by a right angle, under a haze that hides up to `thickness` of it."""
+
+    size: int = Field(96, ge=16)
+    thickness: float = Field(0.5, ge=0, le=1)
+
+    def views(self, picture: Picture, seed: int) -> list[Picture]:
+        chance = np.random.default_rng(seed)  # with no other source of chance, a resumed run repeats exactly
+        crops = lc.multi_crop(picture, [lc.View(self.size, area=(0.3, 1.0))] * 2, seed)
+        return [self._hazy(np.rot90(crop, int(chance.integers(4))), chance) for crop in crops]
+
+    def _hazy(self, view: Picture, chance: np.random.Generator) -> Picture:
+        cloud = cv2.resize(chance.random((4, 4)), (self.size, self.size))[..., None] * chance.uniform(0, self.thickness)
+        return np.asarray(view * (1 - cloud) + 220 * cloud, np.uint8)

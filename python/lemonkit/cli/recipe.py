@@ -1,0 +1,25 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from lemonkit.cli import completion, options, printing
+
+if TYPE_CHECKING:
+    from lemonkit.recipes import Recipe
+
+
+@click.group()
+def command() -> None:
+    """Look at a recipe before running it."""
+
+
+@command.command()
+@click.argument("named", required=False, metavar="[NAME|FILE]", shell_complete=completion.recipes)
+@options.recipe(*options.CURATION, *options.PRETRAINING, "head", filters=True)
+@options.as_json
+def show(recipe: "Recipe", as_json: bool) -> None:
+    """Print every setting that a run would use, as a recipe that can be saved and run."""
+    if as_json:
+        printing.print_json(recipe.resolved())
+    else:
+        click.echo(recipe.to_toml(), nl=False)

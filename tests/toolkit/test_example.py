@@ -1,0 +1,70 @@
+"""The example plugin, and one made from it, each installed by pip into an environment laid over this one."""
+
+import json
+import site
+import subprocess
+import venv
+from pathlib import Path
+
+import pytest
+
+import miniatures
+from commands import as_options, error_of, lemon, tiny
+
+EXAMPLE = Path(__file__).parents[2] / "plugins/lemonkit-example"
+
+
+def output_of(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def python(tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    [packages] = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "base.pth").write_text(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")
+    return tmp_path / "env/bin/python"
+
+
+def packages_of(python):
+    return {entry["package"] for entry in json.loads(output_of(python, "-m", "lemonkit", "plugins", "--json"))}
+
+
+def test_pip_adds_four_parts_that_work_on_two_ranks_and_takes_them_away(python, videos, tmp_path):
+    lemon("plugins", "new", "Wet_Lens", "-o", tmp_path / "new")
+    assert "example" not in "".join(file.read_text() for file in tmp_path.glob("new/*/__init__.py"))
+    output_of(python, "-m", "pip", "install", EXAMPLE, tmp_path / "new")
+    assert packages_of(python) >= {"lemonkit-example", "lemonkit-wet-lens"}
+    tests = [python, "-m", "pytest", "--import-mode=importlib", "-c/dev/null", "--noconftest", "-pno:cacheprovider"]
+    assert "14 passed" in output_of(*tests, EXAMPLE, tmp_path / "new")
+
+    for number in range(24):
+        miniatures.save(tmp_path / f"data/{number % 3}/p{number // 3}/0.png", miniatures.picture(number % 3))
+    parts = "--filter example-blur --augmentation example-smoke --backbone example-net --head example-means"
+    settings = tiny({"curate.embedder": "random:test_vit", "curate.filters": ["picture"]}, devices=2, workers=1)
+    arguments = [videos / "SMITH_b.mp4", "-o", tmp_path / "out", *as_options(settings), *parts.split(), "--workers=2"]
+    printed = output_of(
+        python, "-m", "lemonkit", "run", *arguments, "--benchmark=folder", "--data", tmp_path / "data", "--json"
+    )
+    score = json.loads(printed)["benchmark"]["scores"][0]
+    assert score["head"] == "example-means"
+    assert score["backbones"]["trained"]["value"] > 0.9
+    run, dataset = (
+        json.loads((tmp_path / name).read_text())["recipe"] for name in ("out/run.json", "out/dataset/dataset.json")
+    )
+    for part in run["backbone"], run["augmentation"], dataset["filters"][-1]:
+        assert (part["package"], part["version"]) == ("lemonkit-example", "0.1.0")
+
+    output_of(python, "-m", "pip", "uninstall", "--yes", "lemonkit-example")
+    assert "lemonkit-example" not in packages_of(python)
+    refusal = error_of("evaluate", tmp_path / "out/backbone", "--benchmark=folder", "--data", tmp_path / "data")
+    assert "needs the package lemonkit-example 0.1.0" in refusal
+
+
+@pytest.mark.parametrize(("name", "cause"), [("../up", "cannot name a package"), ("taken", "already exists")])
+def test_a_new_plugin_overwrites_nothing(tmp_path, monkeypatch, name, cause):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lemonkit-taken").mkdir()
+    assert cause in error_of("plugins", "new", name)
