@@ -34,6 +34,7 @@ def packages_of(python):
 
 def test_pip_adds_four_parts_that_work_on_two_ranks_and_takes_them_away(python, videos, tmp_path):
     lemon("plugins", "new", "Wet_Lens", "-o", tmp_path / "new")
+    assert len(list(tmp_path.glob("new/**/*.py"))) == len(list(EXAMPLE.glob("*/*.py")))
     assert "example" not in "".join(file.read_text() for file in tmp_path.glob("new/*/__init__.py"))
     output_of(python, "-m", "pip", "install", EXAMPLE, tmp_path / "new")
     assert packages_of(python) >= {"lemonkit-example", "lemonkit-wet-lens"}

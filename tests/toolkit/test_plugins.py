@@ -80,7 +80,7 @@ def test_every_built_in_keeps_its_contract(tmp_path):
         ("np.zeros(len(frames.pictures))", "np.zeros(1)", "one number for each frame"),
         ("np.zeros(len(frames.pictures))", "np.arange(len(frames.pictures))", "the rest of its batch"),
         ("np.zeros(len(frames.pictures))", "[p.fill(0) or 0 for p in frames.pictures]", "must not change the pictures"),
-        ("np.zeros(len(frames.pictures))", "frames.pixels", "AttributeError.* at faulty.py:12"),
+        ("np.zeros(len(frames.pictures))", "frames.pixels", "AttributeError.* at faulty.py:11"),
         ('"late" if time > self.after else None', "bool(time > self.after)", "must give text or None"),
         ("def judge", "def jugde", "must define judge"),
         ("after: float = 3", "after: float = 3; thresholds = frozenset({'later'})", "which is no option"),

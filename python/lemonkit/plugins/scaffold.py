@@ -6,7 +6,7 @@ from pathlib import Path
 from lemonkit.errors import LemonError
 from lemonkit.files import AnyPath, atomic
 
-TEMPLATE = Path(__file__).with_name("lemonkit-example")
+TEMPLATE = Path(__file__).with_name("lemonkit-example")  # links to each file, since a wheel gets no linked folders
 WHERE_NAMED = re.compile(r"(?<=lemonkit[-_])example|example(?=-| = )")
 
 
