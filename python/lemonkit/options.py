@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
@@ -72,5 +72,5 @@ def _default(field: FieldInfo) -> str:
 
 def _fields_at(model: Any, path: list[str]) -> list[str]:
     for name in path:
-        model = model.model_fields[name].annotation
+        model = get_args(model)[-1] if get_args(model) else model.model_fields[name].annotation
     return list(getattr(model, "model_fields", {}))

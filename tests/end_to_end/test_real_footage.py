@@ -1,4 +1,4 @@
-"""The main job, on the real videos but the longest, with the default recipe but fewer training steps."""
+"""The main job with the default recipe but fewer steps, on the real videos. Of the long one, only the end is used."""
 
 import json
 import subprocess
@@ -15,10 +15,11 @@ from clips import ffmpeg
 from commands import LEMON, kill_once
 from lemonkit.images import black_out
 
+CUT_AT = 280  # seconds
+
 
 def clips_of(real_data, folder):
-    """The second part of that operation is as long as all the rest, and stays."""
-    return [path for path in real_data.glob(f"videos/{folder}/*") if path.name != "cholec01_part1.mp4"]
+    return [path for path in real_data.glob(f"videos/{folder}/*") if not path.name.startswith("cholec01")]
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +29,12 @@ def job(real_data, tmp_path_factory):
     (bad / "empty.mp4").touch()
     (bad / "text.mp4").write_text("not a video")
     ffmpeg("-f", "lavfi", "-i", "sine=d=1", bad / "audio.mp4")
+    ending = tmp_path_factory.mktemp("cut") / "cholec01_part2.mp4"
+    ffmpeg("-ss", CUT_AT, "-i", real_data / "videos/endoscopic" / ending.name, "-crf", 10, "-preset", "fast", ending)
     arguments = [
         "run",
         *clips_of(real_data, "*"),
+        ending,
         bad,
         "-o",
         output,
@@ -52,13 +56,14 @@ def frames(job):
 
 
 def test_every_endoscopic_video_gives_frames_and_no_other_does(real_data, frames):
-    expected = {path.name for path in clips_of(real_data, "endoscopic")}
+    expected = {path.name for path in clips_of(real_data, "endoscopic")} | {"cholec01_part2.mp4"}
     assert {frame["name"] for frame in frames if frame["kept"]} == expected
-    assert np.mean([frame["kept"] for frame in frames]) > 0.93
+    assert np.mean([frame["kept"] for frame in frames if frame["name"] != "cholec01_part2.mp4"]) > 0.93
 
 
 def test_nothing_from_outside_the_body_is_kept(frames):
-    span = [frame for frame in frames if frame["name"] == "cholec01_part2.mp4" and 317.4 <= frame["time"] <= 329.3]
+    ending = [frame for frame in frames if frame["name"] == "cholec01_part2.mp4"]
+    span = [frame for frame in ending if 317.4 <= CUT_AT + frame["time"] <= 329.3]
     assert len(span) >= 11
     assert not any(frame["kept"] for frame in span)
 

@@ -90,7 +90,7 @@ def _commit(
     description: dict[str, Any],
 ) -> None:
     fingerprint = key_of(description["recipe"], [video.key for video in videos], rows)
-    if fingerprint == writer.manifest["fingerprint"]:
+    if fingerprint == writer.manifest.get("fingerprint") and writer.has_tables:
         notice("The data set is up to date.")
         writer.describe(**description)
     else:

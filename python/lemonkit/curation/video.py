@@ -23,7 +23,7 @@ from lemonkit.curation.footage import Crop, Embedder, Footage, open_footage
 from lemonkit.curation.inputs import UnusableSourceError, is_image, is_unchanged
 from lemonkit.curation.judging import Judgement, judge_frames, judge_timeline
 from lemonkit.curation.shard import Reader, Salvage, Wanted, from_footage
-from lemonkit.dataset import Analysis, Screened, Source, Verdicts, VideoSteps, box_column
+from lemonkit.dataset import Analysis, DamagedStepError, Screened, Source, Verdicts, VideoSteps, box_column
 from lemonkit.files import key_of, writing_to
 from lemonkit.images import encode_jpeg
 from lemonkit.plugins.filters import (
@@ -71,8 +71,11 @@ class VideoJob:
     @property
     def is_done(self) -> bool:
         """Whether the models have seen all of it that they need to."""
-        _, screened = self._screening(lambda key, _: self._steps.read_screening(key))
-        return bool(screened and (screened.reason or self._steps.read_analysis(self._analysis_key(screened.mask))))
+        try:
+            _, screened = self._screening(lambda key, _: self._steps.read_screening(key))
+            return bool(screened and (screened.reason or self._steps.read_analysis(self._analysis_key(screened.mask))))
+        except DamagedStepError:
+            return False
 
     def run(self, on_progress: Callable[[float], None]) -> CuratedVideo:
         """`on_progress` is told the time that sampling has reached."""

@@ -11,11 +11,12 @@ from lemonkit.curation.config import Curation
 from lemonkit.curation.footage import Embedder
 from lemonkit.curation.inputs import UNREADABLE, is_unchanged
 from lemonkit.curation.video import CuratedVideo, VideoJob
-from lemonkit.dataset import Source, Verdicts, VideoSteps, is_dataset
+from lemonkit.dataset import DamagedStepError, Source, Verdicts, VideoSteps, is_dataset
 from lemonkit.decoding import DecoderCrashError
 from lemonkit.errors import LemonError
-from lemonkit.files import content_key
+from lemonkit.files import content_key, discard
 
+STEPS = 3
 Outcome = CuratedVideo | str  # or why the video is set aside
 OnProgress = Callable[[float], None]
 
@@ -42,6 +43,11 @@ def curate(order: Order, curation: Curation, embedder: Embedder, on_progress: On
     def attempt() -> CuratedVideo:
         assert order.source.video
         with (steps := VideoSteps(order.dataset, order.source.video)).held():
+            for _ in range(STEPS * order.is_there):  # without its file, even a damaged step is worth keeping
+                try:
+                    return VideoJob(order.source, steps, order.verdicts, curation, embedder).run(on_progress)
+                except DamagedStepError as damage:
+                    discard(damage.step)
             return VideoJob(order.source, steps, order.verdicts, curation, embedder).run(on_progress)
 
     _check_shared(order)
@@ -51,6 +57,8 @@ def curate(order: Order, curation: Curation, embedder: Embedder, on_progress: On
         return attempt()
     except UNREADABLE as error:
         return error.cause
+    except DamagedStepError as damage:
+        return str(damage)
     except (LemonError, OSError, MemoryError):
         raise  # every other video would meet these too
     except Exception as error:

@@ -3,13 +3,14 @@
 from lemonkit.dataset.reader import Dataset, FrameImages, is_dataset, open_as_stored, open_dataset, stored_settings
 from lemonkit.dataset.review import Review, Verdict, Verdicts
 from lemonkit.dataset.schema import Catalogue, Source
-from lemonkit.dataset.steps import Analysis, Screened, StoredFrame, VideoSteps, box_column, frame_name
+from lemonkit.dataset.steps import Analysis, DamagedStepError, Screened, StoredFrame, VideoSteps, box_column, frame_name
 from lemonkit.dataset.uses import note_run, noted_runs
 from lemonkit.dataset.writer import DatasetWriter, read_sources, settled_videos
 
 __all__ = [
     "Analysis",
     "Catalogue",
+    "DamagedStepError",
     "Dataset",
     "DatasetWriter",
     "FrameImages",

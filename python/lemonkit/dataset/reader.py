@@ -199,4 +199,8 @@ def _manifest_of(folder: Path) -> dict[str, Any]:
     if not is_dataset(folder):
         hint = f"did you mean {folder / 'dataset'}?" if is_dataset(folder / "dataset") else "`lemon curate` makes one"
         raise LemonError(f"{folder}: not a data set; {hint}")
-    return read_manifest(folder / MANIFEST, FORMAT)
+    manifest = read_manifest(folder / MANIFEST, FORMAT)
+    tables = [manifest.get("recipe", None if manifest.get("fingerprint") else {}), manifest.get("settings", {})]
+    if not all(isinstance(table, dict) for table in tables):
+        raise LemonError(f"{folder / MANIFEST}: damaged; curate the data set again")
+    return manifest

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import filelock
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
+from lemonkit.errors import LemonError
 from lemonkit.files import LOCK, content_key, discard, files_in, key_of, read_json, write_json
 from lemonkit.images import Boxes, as_boxes
 from lemonkit.options import Options
@@ -66,6 +67,12 @@ class Verdicts(list[Verdict]):
         return next((verdict for verdict in reversed(self) if verdict.action == "label"), None)
 
 
+def _list_in(path: Path) -> list[Any]:
+    if not isinstance(entries := read_json(path) if path.exists() else [], list):
+        raise LemonError(f"{path}: damaged: it must hold a list")
+    return entries
+
+
 class Review:
     """The folder of verdicts, withdrawn videos, and filters that were fitted to the verdicts."""
 
@@ -84,7 +91,7 @@ class Review:
 
     def verdicts(self, video: str) -> Verdicts:
         path = self._file(video)
-        return Verdicts(Verdict.parse(entry, f"{path}: ") for entry in (read_json(path) if path.exists() else []))
+        return Verdicts(Verdict.parse(entry, f"{path}: ") for entry in _list_in(path))
 
     @contextmanager
     def changing(self, video: str) -> Iterator[Verdicts]:
@@ -99,7 +106,7 @@ class Review:
                 discard(self._file(video))
 
     def withdrawn(self) -> set[str]:
-        return set(read_json(self._withdrawn)) if self._withdrawn.exists() else set()
+        return set(map(str, _list_in(self._withdrawn)))
 
     def withdraw(self, videos: Sequence[str]) -> None:
         write_json(self._withdrawn, sorted({*self.withdrawn(), *videos}))

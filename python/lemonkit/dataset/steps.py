@@ -1,5 +1,6 @@
 """One video's stored results. Each step is a folder, named by what it depends on, that appears whole."""
 
+import errno
 import fcntl
 import io
 import json
@@ -14,11 +15,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
+from pydantic import BaseModel, TypeAdapter
 
 from lemon_core import VideoInfo
 from lemonkit.dataset.schema import FRAMES_SCHEMA, VIDEOS
+from lemonkit.errors import LemonError
 from lemonkit.files import LOCK, atomic, discard, read_json
 from lemonkit.images import Boxes, as_boxes
+
+_LOOKS, _SPANS = TypeAdapter(list[tuple[int, str]]), TypeAdapter(list[tuple[float, float]])
+
+
+class _Screening(BaseModel):
+    info: VideoInfo
+    scores: dict[str, float]
+    reason: str | None
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,43 @@ class StoredFrame:
             return file.read(self.length)
 
 
+class DamagedStepError(LemonError):
+    """A stored step cannot be read. Its video can be put through it again."""
+
+    def __init__(self, step: Path) -> None:
+        super().__init__(step)
+        self.step = step
+
+    def __str__(self) -> str:
+        return f"{self.step}: damaged"
+
+
+@contextmanager
+def _reading(step: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # JSON, NumPy, zip and Parquet each have their own
+        if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EINVAL):
+            raise  # the fault is not in the file
+        raise DamagedStepError(step) from error
+
+
+def _require(holds: object) -> None:
+    if not holds:
+        raise ValueError("the step's files do not agree")
+
+
+def _shard_index(step: Path) -> tuple[NDArray[np.int64], list[tuple[int, str]]]:
+    """Each JPEG's offset and length, and its number and look. They must fit the layout of the tar file."""
+    with _reading(step):
+        index, looks = np.array(np.load(step / "index.npy", mmap_mode="r")), read_json(step / "looks.json")
+        _require(index.dtype == np.int64 and index.shape == (len(looks), 2) and (index > 0).all())
+        ends = np.cumsum([0, *(tarfile.BLOCKSIZE + -(-index[:, 1] // tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE)])
+        _require((index[:, 0] == ends[:-1] + tarfile.BLOCKSIZE).all())
+        _require(ends[-1] <= (step / "frames.tar").stat().st_size)
+        return index, _LOOKS.validate_python(looks)
+
+
 def frame_name(video: str, number: int) -> str:
     return f"{video}_{number:07d}.jpg"
 
@@ -92,9 +140,10 @@ class VideoSteps:
     def read_screening(self, key: str) -> Screened | None:
         if not (step := self._step("screening", key)).exists():
             return None
-        facts = read_json(step / "video.json")
-        with np.load(step / "mask.npz") as arrays:
-            return Screened(VideoInfo(**facts["info"]), facts["scores"], facts["reason"], arrays["mask"])
+        with _reading(step), np.load(step / "mask.npz") as arrays:
+            facts = _Screening.model_validate(read_json(step / "video.json"))
+            _require(arrays["mask"].dtype == bool and arrays["mask"].ndim == 2)
+            return Screened(facts.info, facts.scores, facts.reason, arrays["mask"])
 
     def write_screening(self, key: str, screened: Screened) -> None:
         facts = {"info": asdict(screened.info), "scores": screened.scores, "reason": screened.reason}
@@ -106,10 +155,12 @@ class VideoSteps:
     def read_analysis(self, key: str) -> Analysis | None:
         if not (step := self._step("analysis", key)).exists():
             return None
-        table = pq.read_table(step / "scores.parquet")
-        scores = {name.removeprefix("score_"): table[name].to_numpy() for name in table.column_names[2:]}
-        boxes = list(map(as_boxes, table["boxes"].to_pylist()))
-        return Analysis(table["time"].to_numpy(), scores, read_json(step / "damage.json"), boxes)
+        with _reading(step):
+            table, damage = pq.read_table(step / "scores.parquet"), read_json(step / "damage.json")
+            scores = {name.removeprefix("score_"): table[name].to_numpy() for name in table.column_names[2:]}
+            boxes, embeddings = list(map(as_boxes, table["boxes"].to_pylist())), self.embeddings()
+            _require((embeddings.dtype, embeddings.ndim, len(embeddings)) == (np.float16, 2, len(table)))
+            return Analysis(table["time"].to_numpy(), scores, _SPANS.validate_python(damage), boxes)
 
     def write_analysis(self, key: str, analysis: Analysis, embeddings: NDArray[np.float16]) -> None:
         scores = {f"score_{name}": values for name, values in analysis.scores.items()}
@@ -125,16 +176,15 @@ class VideoSteps:
     def read_shard_index(self, key: str) -> NDArray[np.int64] | None:
         """The offset and length of each JPEG in the shard."""
         step = self._step("frames", key)
-        return np.load(step / "index.npy") if step.exists() else None
+        return _shard_index(step)[0] if step.exists() else None
 
     def stored_frames(self) -> list[StoredFrame]:
         """What the video's shards hold, whichever options made them."""
         return [
-            StoredFrame(number, look, offset, length, looks.with_name("frames.tar"))
-            for looks in self._folder.glob("frames-*/looks.json")
-            for (number, look), (offset, length) in zip(
-                read_json(looks), np.load(looks.with_name("index.npy")).tolist(), strict=True
-            )
+            StoredFrame(number, look, offset, length, looks_file.with_name("frames.tar"))
+            for looks_file in self._folder.glob("frames-*/looks.json")
+            for index, looks in [_shard_index(looks_file.parent)]
+            for (offset, length), (number, look) in zip(index.tolist(), looks, strict=True)
         ]
 
     def write_shard(self, key: str, jpegs: Iterable[tuple[int, str, bytes]]) -> NDArray[np.int64]:

@@ -35,14 +35,18 @@ def read_sources(path: Path) -> tuple[list[Source], Catalogue]:
         raise LemonError(f"{path}: not a data set and not empty; choose a new folder")
     if not (path / "sources.parquet").exists():
         return [], Catalogue()
-    table = pq.read_table(path / "sources.parquet")
-    catalogue = json.loads((table.schema.metadata or {}).get(b"catalogue", "{}"))
-    return [Source.from_row(row) for row in table.to_pylist()], Catalogue(**catalogue)
+    with (path / "sources.parquet").open("rb") as file:
+        try:
+            table = pq.ParquetFile(file).read(use_threads=False)
+            catalogue = json.loads((table.schema.metadata or {}).get(b"catalogue", "{}"))
+            return [Source.from_row(row) for row in table.to_pylist()], Catalogue(**catalogue)
+        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+            raise LemonError(f"{file.name}: damaged ({error}); restore it from a copy") from None
 
 
 def settled_videos(path: Path, rules: str) -> dict[str, dict[str, Any]]:
     """The case and labels of each video, if all are whole as these rules left them. Otherwise nothing."""
-    with suppress(OSError, pa.ArrowInvalid):
+    with suppress(OSError, KeyError, ValueError, pa.ArrowException):
         if read_manifest(path / MANIFEST, FORMAT).get("settled") == rules:
             table = pq.read_table(path / "videos.parquet")
             pq.read_metadata(path / "frames.parquet")
@@ -63,6 +67,12 @@ class DatasetWriter:
         self.manifest = read_manifest(path / MANIFEST, FORMAT)
         with holding_videos(path):
             pass  # the workers of a command that was killed may outlive it by a moment
+
+    @property
+    def has_tables(self) -> bool:
+        with suppress(OSError, pa.ArrowException):
+            return all(pq.read_metadata(self.path / f"{name}.parquet") for name in ("videos", "frames"))
+        return False
 
     def settle(self, rules: str | None) -> None:
         """Note that the folder holds what the tables name and nothing more, or with None that it may not."""

@@ -78,7 +78,7 @@ def read_toml(path: Path) -> Table:
         return tomllib.loads(path.read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise LemonError(f"{path}: it must be saved as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise LemonError(f"{path}: not valid TOML: {error}") from None
 
 

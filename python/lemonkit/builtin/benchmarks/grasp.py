@@ -1,5 +1,6 @@
 """Tool presence in GraSP's robotic prostatectomies (Ayobi et al.), from its instances on keyframes."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,7 @@ def _read(file: Path, frames: Path) -> tuple[list[Path], Truth]:
         mistake = invalid.errors()[0]
         raise LemonError(f"{file}: {'.'.join(map(str, mistake['loc']))}: {mistake['msg']}") from None
     paths = [frames / image.file_name for image in listed.images]
-    if missing := [(number, path) for number, path in enumerate(paths) if not path.is_file()]:
+    if missing := [(number, path) for number, path in enumerate(paths) if not os.path.isfile(path)]:  # noqa: PTH113
         raise LemonError("{}: images.{} has no file {}".format(file, *missing[0]))
     rows, truth = {image.id: row for row, image in enumerate(listed.images)}, np.zeros((len(paths), len(TOOLS)), bool)
     for number, instance in enumerate(listed.annotations):

@@ -1,5 +1,6 @@
 """The user's own table of images, or of times in videos."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -71,7 +72,7 @@ def _table_in(path: Path) -> Path:
 
 def _file(table: Path, place: str, cells: Mapping[str, str]) -> Path:
     file = table.parent / cells["path"].replace("\\", "/").replace("\0", "")[:1024]
-    if not file.is_file():
+    if not os.path.isfile(file):  # noqa: PTH113 (it takes any name)
         raise LemonError(f"{place}: no such file: {file}" if cells["path"] else f"{place}: has no path")
     return file.resolve()
 

@@ -80,7 +80,7 @@ class M2cai16(Benchmark):
             videos = numbered(_videos_in(part))
             for number, file in _label_files(part).items():
                 phases = read_phases(file)
-                wanted = np.arange(0, phases.frames[-1] + 1, SOURCE_FPS)
+                wanted = _every(SOURCE_FPS, phases, first=0)
                 ids = _at(phases, wanted, M2CAI16)
                 operations[offset + number] = _operation(phases, videos.get(number), wanted, wanted / SOURCE_FPS, ids)
         return _assembled(
@@ -95,7 +95,7 @@ class AutoLaparo(Benchmark):
         videos, operations = numbered(_videos_in(find(folder, "videos"))), {}
         for number, file in _label_files(find(folder, "labels")).items():
             phases = read_phases(file)
-            wanted = np.arange(1, phases.frames[-1] + 1)
+            wanted = _every(1, phases, first=1)
             ids = _at(phases, wanted, AUTOLAPARO, first=1)
             operations[number] = _operation(phases, videos.get(number), wanted, wanted - 1.0, ids)
         parts = range(1, 11), range(11, 15), range(15, 22)
@@ -111,6 +111,11 @@ def _label_files(folder: Path) -> dict[int, Path]:
     if not (files := numbered(file for file in texts if not plain(file.stem).endswith(("timestamp", "pred")))):
         raise LemonError(f"{folder}: holds no numbered label files")
     return files
+
+
+def _every(step: int, file: PhaseFile, first: int) -> NDArray[np.int64]:
+    """Frame numbers up to the file's last. One more than it has rows is enough to show that a row is missing."""
+    return np.arange(first, max(first, min(file.frames[-1], first + step * len(file.frames))) + 1, step)
 
 
 def _at(file: PhaseFile, frames: NDArray[np.int64], names: Sequence[str], first: int = 0) -> NDArray[np.int64]:

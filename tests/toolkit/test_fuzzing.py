@@ -1,0 +1,88 @@
+"""A little fuzzing, and the faults that longer runs have found."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import fuzzing
+import lemonkit
+import miniatures
+from clips import numbered
+from commands import as_options, error_of, files_of, lemon
+from lemonkit.plugins.evaluation import Benchmark
+
+LIGHT = list(as_options({"curate.embedder": "random:test_vit", "curate.filters": ["blank"]}))
+
+
+@pytest.mark.parametrize("name", fuzzing.TARGETS)
+def test_mutated_files_are_read_or_refused(name, tmp_path):
+    assert list(fuzzing.faults(name, tmp_path, range(15))) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (f"recipe = {'9' * 5000}", "not valid TOML"),
+        ('benchmarks.folder = "x"\ncomparison.a = { grid = {}, baseline.head = "knn", setings = {} }', "'settings'?"),
+    ],
+    ids=["long-number", "nested-key"],
+)
+def test_found_in_toml(tmp_path, text, words):
+    (tmp_path / "grid.toml").write_text(text)
+    assert words in error_of("ablate", tmp_path / "grid.toml", "-o", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "row", "words"),
+    [
+        ("m2cai16", "*/workflow_video_01.txt", "999999999999\tPreparation", "is missing"),
+        ("autolaparo", "*/labels/label_01.txt", "999999999999\t1", "is missing"),
+        ("table", "labels.csv", "a" * 300 + ".mp4,0,a,P1", "line 50: no such file"),
+    ],
+    ids=["m2cai16", "autolaparo", "table"],
+)
+def test_found_in_label_files(tmp_path, name, pattern, row, words):
+    getattr(miniatures, name)(tmp_path)
+    with next(tmp_path.glob(pattern)).open("a") as file:
+        file.write(row)
+    with pytest.raises(lemonkit.LemonError, match=words):
+        Benchmark.create(name).load(tmp_path)
+
+
+@pytest.fixture
+def curated(tmp_path):
+    arguments = "curate", numbered(tmp_path / "clip.mp4"), "-o", tmp_path / "data", *LIGHT
+    lemon(*arguments)
+    return arguments, tmp_path / "data"
+
+
+def test_found_in_a_data_set(curated):
+    arguments, data = curated
+    verdicts = f"review/verdicts-{next(data.glob('videos/*')).name}.json"
+    for name, content in (verdicts, "true"), (verdicts, "[" * 3000), ("sources.parquet", "PAR1"):
+        miniatures.save(data / name, content)
+        assert f"{data / name}: " in error_of(*arguments)
+
+
+@pytest.mark.parametrize("lost", ["dataset.json", "frames.parquet"])
+def test_what_can_be_made_again_is(curated, lost):
+    arguments, data = curated
+    whole = files_of(data)
+    (data / lost).write_text('{"format": 2}')
+    lemon(*arguments)
+    assert files_of(data).keys() == whole.keys()
+    assert (data / "frames.parquet").read_bytes() == whole[(data / "frames.parquet").relative_to(data)]
+
+
+def test_a_shard_index_with_swapped_rows_is_made_again_but_never_deleted_without_its_video(curated, tmp_path):
+    (_, clip, *options), data = curated
+    whole, index = files_of(data), next(data.glob("videos/*/frames-*/index.npy"))
+    other = numbered(tmp_path / "other.mp4", first=200)
+    np.save(index, np.load(index)[::-1])
+    shutil.move(clip, tmp_path / "away")
+    assert f"{index.parent}: damaged" in lemon("curate", other, *options).stderr
+    assert index.with_name("frames.tar").exists()
+    shutil.move(tmp_path / "away", clip)
+    lemon("curate", clip, *options)
+    assert index.read_bytes() == whole[index.relative_to(data)]
