@@ -27,7 +27,7 @@ LEMON = [sys.executable, "-m", "lemonkit"]
 CURATION = ["--set", "curate.embedder=random:test_vit", "--set", 'curate.filters=["titles", "blank"]']
 CURATION += ["--set", "curate.select.share=1", "--set", "curate.select.duplicate_threshold=1"]
 TRAINING = "--backbone random:test_vit --steps 100000 --batch-size 4 --set backbone.random.size=64"
-FRAMES = 77
+FRAMES, MOST_REVISITED = 77, 13_000
 
 
 def synthesise(folder: Path, count: int) -> None:
@@ -83,7 +83,8 @@ def measure(arguments: list, is_over=lambda: False) -> tuple[float, int, str]:
 
 def run(folder: Path, count: int) -> None:
     synthesise(folder, count)
-    resume, memory, printed = measure(["curate", folder / "videos", "-o", folder / "dataset", *CURATION])
+    curate = ["curate", folder / "videos", "-o", folder / "dataset", *CURATION]
+    resume, memory, printed = measure(curate)
     assert "up to date" in printed
     assert f"{count * FRAMES:,} selected" in printed
 
@@ -92,12 +93,15 @@ def run(folder: Path, count: int) -> None:
 
     start, peak, _ = measure(["pretrain", folder / "dataset", "-o", folder / "run", *TRAINING.split()], has_stepped)
     index = sum(file.stat().st_size for file in folder.glob("run/training/*/index/*"))
-    sizes = (f"{own / 1e9:.2f}" for own in (memory, peak, index))
-    print_row([f"{count:,}", f"{count * FRAMES:,}", f"{resume:.1f}", f"{start:.1f}", *sizes])
+    cells = [f"{resume:.1f} s, {memory / 1e9:.2f} GB", f"{start:.1f} s, {peak / 1e9:.2f} GB", f"{index / 1e9:.2f} GB"]
+    if count <= MOST_REVISITED:
+        again, memory, _ = measure([*curate, "--set", "curate.select.duplicate_threshold=0.99"])
+        cells.append(f"{again:.0f} s, {memory / 1e9:.2f} GB")
+    print_row([f"{count:,}", f"{count * FRAMES:,}", *cells])
 
 
 if __name__ == "__main__":
-    print_header("Videos", "Frames", "Resume, s", "First step, s", "Resume, GB", "Training, GB", "Mapped index, GB")
+    print_header("Videos", "Frames", "Resume", "To the first training step", "Mapped index", "A changed setting")
     for count in map(int, sys.argv[1:] or [1, 13_000, 130_000]):
         with tempfile.TemporaryDirectory() as scratch:
             run(Path(scratch).resolve(), count)

@@ -60,9 +60,9 @@ class Executor(ABC):
         """Stop all work, finished or not."""
 
 
-def local_executor(options: ExecutionOptions, curation: Curation, device: str) -> Executor:
+def local_executor(options: ExecutionOptions, curation: Curation, device: str, files: int) -> Executor:
     cores = torch.get_num_threads()
-    workers = options.workers or min(cores // CORES_A_WORKER, MOST_BY_DEFAULT)
+    workers = options.workers or min(cores // CORES_A_WORKER, MOST_BY_DEFAULT, files)
     return _Processes(curation, device, workers, max(1, cores // workers)) if workers > 1 else _Here(curation, device)
 
 

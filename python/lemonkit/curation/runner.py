@@ -54,7 +54,7 @@ def curate_videos(
         rules = curation.rules(review)
         if not (settled := settled_videos(output, rules)):
             writer.settle(None)
-        with closing(_executor(execution, curation, device)) as executor:
+        with closing(_executor(execution, curation, device, sources)) as executor:
             visits = Visits(writer, curation, executor, sources, catalogue)
             visits.visit_all(but=settled)
             if settled and not visits.videos and _facts(visits.skipped, sources, review) == settled:
@@ -78,8 +78,11 @@ def curate_videos(
     return open_as_stored(output)
 
 
-def _executor(options: ExecutionOptions, curation: Curation, device: str) -> Executor:
-    return RayExecutor(options, curation) if options.executor == "ray" else local_executor(options, curation, device)
+def _executor(options: ExecutionOptions, curation: Curation, device: str, sources: Sequence[Source]) -> Executor:
+    if options.executor == "ray":
+        return RayExecutor(options, curation)
+    # A few new videos get all the cores between them.
+    return local_executor(options, curation, device, sum(not (own.video or own.error) for own in sources) or len(sources))
 
 
 def _commit(

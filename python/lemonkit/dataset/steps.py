@@ -159,7 +159,7 @@ class VideoSteps:
             table, damage = pq.read_table(step / "scores.parquet"), read_json(step / "damage.json")
             scores = {name.removeprefix("score_"): table[name].to_numpy() for name in table.column_names[2:]}
             boxes, embeddings = list(map(as_boxes, table["boxes"].to_pylist())), self.embeddings()
-            _require((embeddings.dtype, embeddings.ndim, len(embeddings)) == (np.float16, 2, len(table)))
+            _require(embeddings.dtype == np.float16 and embeddings.ndim == 2 and len(embeddings) == len(table))
             return Analysis(table["time"].to_numpy(), scores, _SPANS.validate_python(damage), boxes)
 
     def write_analysis(self, key: str, analysis: Analysis, embeddings: NDArray[np.float16]) -> None:

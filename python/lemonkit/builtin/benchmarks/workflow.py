@@ -97,7 +97,7 @@ class AutoLaparo(Benchmark):
             phases = read_phases(file)
             wanted = _every(1, phases, first=1)
             ids = _at(phases, wanted, AUTOLAPARO, first=1)
-            operations[number] = _operation(phases, videos.get(number), wanted, wanted - 1.0, ids)
+            operations[number] = _operation(phases, videos.get(number), wanted, wanted.astype(float) - 1, ids)
         parts = range(1, 11), range(11, 15), range(15, 22)
         return _assembled(operations, AUTOLAPARO, parts, False, "the official 10/4/7 split", folder)
 

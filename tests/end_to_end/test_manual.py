@@ -1,0 +1,115 @@
+"""Runs the manual's commands and snippets, page by page, on synthetic files and with tiny networks."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import click
+import numpy as np
+import pytest
+from PIL import Image
+
+import lemonkit
+import miniatures
+from commands import QUICK_EVALUATION, as_options, lemon, tiny
+from lemonkit.ablation.grid import read_designs
+from lemonkit.cli import main
+from lemonkit.dataset import Verdict
+from lemonkit.demo.footage import inside, write_video
+from lemonkit.recipes import loading, merge
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("plugins/*/README.md"))]
+SMALL = QUICK_EVALUATION | tiny({"filter.resnet-frames": {"size": 32, "epochs": 1}}, steps=2)
+SMALL |= {"finetune.least_steps": 2, "head.dpt.epochs": 1, "head.tcn.epochs": 2, "head.linear.epochs": 1}
+# These need GPUs, other people's files, servers, workers or hours. Other tests run what they can of them.
+ONLY_PARSED = re.compile(
+    r"--devices 8|\.pth|collect|yolo|llm|example|executor ray|--workers|lemon review|lemon demo|studies/|ablation$"
+)
+
+
+def blocks_of(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def stage(tmp_path_factory):
+    """The files that the pages name. The data set has verdicts, and knows the case 007."""
+    folder = tmp_path_factory.mktemp("manual")
+    for day, tissue in ("monday", inside("fat", 2)), ("tuesday", inside("bowel", 4)):
+        (folder / "videos" / day).mkdir(parents=True)
+        write_video(folder / f"videos/{day}/a.mp4", [(4, tissue)])
+    shutil.copy(folder / "videos/monday/a.mp4", folder / "case.mp4")
+    miniatures.save(folder / "videos/videos.json", [{"path": "monday/a.mp4", "case": "007"}])
+    for number in range(12):
+        name = f"labelled/{['inside', 'outside'][number % 2]}/p{number // 2}/0.png"
+        miniatures.save(folder / name, miniatures.picture(number % 2))
+    miniatures.masks(folder / "Kvasir-SEG")
+    miniatures.cholec80(folder / "cholec80", frames=True)
+    for name in "phase_annotations", "results":
+        shutil.copytree(folder / "cholec80/phase_annotations", folder / name)
+    Image.fromarray(inside("fat", 1)(0)).save(folder / "frame.jpg")
+    np.save(folder / "embeddings.npy", np.random.default_rng(0).standard_normal((1000, 16), np.float32))
+    for name in "storyboard", "frames", "detectors":
+        miniatures.save(folder / "models" / name / "fold-0", "")
+
+    dataset = lemonkit.curate(folder / "videos", folder / "dataset", table=folder / "videos/videos.json")
+    with dataset.review.changing(dataset.videos["video"][0].as_py()) as verdicts:
+        verdicts += [Verdict(action="reject", span=(0, 0.5)), Verdict(action="keep", span=(1.5, 4))]
+    lemonkit.apply_verdicts(folder / "dataset")
+    lemon("pretrain", folder / "dataset", "-o", folder / "run", *as_options(SMALL))
+    shutil.copytree(folder / "dataset", folder / "out/dataset")
+    return folder
+
+
+@pytest.fixture
+def small_recipes(monkeypatch):
+    read = loading._read
+
+    def shrunk(name):
+        table = read(name)
+        return merge(table, {"cpu": merge({}, SMALL)}) if name in ("adapt", "lemonfm") else table
+
+    monkeypatch.setattr(loading, "_read", shrunk)
+
+
+def parse(arguments):
+    context, command = click.Context(main), main
+    while isinstance(command, click.Group) and arguments:
+        _, command, arguments = command.resolve_command(context, arguments)
+    command.make_context("lemon", arguments)
+
+
+@pytest.mark.usefixtures("small_recipes")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: str(page.relative_to(ROOT)))
+def test_a_page_can_be_followed(page, stage, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(stage, tmp_path / "here"))
+    shutil.rmtree("videos")
+    Path("videos").symlink_to(stage / "videos")  # the data set knows them there
+    for kind, text in reversed(blocks_of(page)):
+        if kind == "toml":
+            (file := Path("grid.toml" if "baseline" in text else "mine.toml")).write_text(text)
+            assert read_designs(file, "cpu") if file.stem == "grid" else lemonkit.load_recipe(file)
+        elif kind == "csv":
+            Path("cases.csv").write_text(text)
+    for kind, text in blocks_of(page):
+        if kind == "python":
+            exec(compile(text, page.name, "exec"), {})
+        for line in re.findall(r"^lemon .*", text.replace("\\\n", ""), re.MULTILINE) if kind == "sh" else []:
+            arguments = shlex.split(line, comments=True)
+            if ONLY_PARSED.search(shlex.join(arguments)):
+                parse(arguments[1:])
+            else:
+                result = lemon(*arguments[1:])
+                assert result.exit_code == 0, f"{line}\n{result.output}"
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings], target
