@@ -9,8 +9,8 @@ import numpy as np
 
 import lemon_core as lc
 from gate_views import Picture, composite, on_a_monitor, red_out, test_card, through_a_scope
-from lemonkit.curation.footage import Crop, shrunk_size
-from lemonkit.images import read_image
+from lemonkit.curation.footage import shrunk_size
+from lemonkit.images import Crop, read_image
 from lemonkit.plugins.filters import Filter
 
 # Model-labelled: the one trip out of the body, and the spans that are neither in nor out.

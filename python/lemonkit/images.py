@@ -54,3 +54,18 @@ def bounds(mask: NDArray[np.bool_]) -> tuple[slice, slice]:
     """The rows and columns of the smallest box around a mask."""
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     return slice(top, top + height), slice(left, left + width)
+
+
+class Crop:
+    """Cuts a picture to a mask's bounding box, and paints black what the mask leaves out."""
+
+    def __init__(self, mask: NDArray[np.bool_]) -> None:
+        self._box = bounds(mask)
+        self.mask = mask[self._box]
+
+    def __call__(self, picture: Picture) -> Picture:
+        return np.asarray(cv2.copyTo(picture[self._box], self.mask.view(np.uint8)), np.uint8)
+
+    def moved(self, boxes: Boxes) -> Boxes:
+        """Boxes on a whole frame, as they lie on the cropped one."""
+        return as_boxes(boxes - np.array([self._box[1].start, self._box[0].start] * 2))

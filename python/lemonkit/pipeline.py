@@ -1,34 +1,29 @@
 """The stages of a recipe, alone and in a row. Calling one again resumes it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from lemonkit.benchmarking import compare, load_labelled, validation_of
 from lemonkit.curation import Inspection, curate_videos, inspect_archive
-from lemonkit.dataset import Dataset, open_dataset, stored_settings
+from lemonkit.dataset import Dataset, open_dataset
 from lemonkit.errors import LemonError
 from lemonkit.evaluation import (
     BenchmarkResult,
     Extractor,
     LabelFree,
     PhaseScores,
-    Prober,
-    count_near_duplicates,
-    load_benchmark,
     measure_without_labels,
-    pairings,
     rank_probe,
     refuse_overlap,
     score_phase_files,
-    summarise,
-    validation_probe,
 )
 from lemonkit.files import AnyPath, locked, write_json
 from lemonkit.plugins.backbones import Backbone
-from lemonkit.plugins.evaluation import Benchmark, LabelledImages
+from lemonkit.plugins.evaluation import LabelledImages
 from lemonkit.recipes import Recipe, load_recipe
 from lemonkit.report import write_report
 from lemonkit.training import (
@@ -129,7 +124,7 @@ def evaluate(
     with ExitStack() as held:
         folder = Path(output or held.enter_context(TemporaryDirectory()))
         held.enter_context(locked(folder))
-        result = _compare(entrants, benchmark, labelled, recipe, folder)
+        result = compare(entrants, benchmark, labelled, recipe, folder)
         write_json(folder / f"results-{benchmark}.json", result.model_dump())
     return result
 
@@ -137,38 +132,6 @@ def evaluate(
 def score_phases(truth: AnyPath, predicted: AnyPath, *, relaxed: bool = False, fps: float | None = None) -> PhaseScores:
     """Score two folders of phase files. `fps` is the rate at which their frames are numbered."""
     return score_phase_files(Path(truth), Path(predicted), relaxed, fps)
-
-
-def load_labelled(recipe: Recipe, benchmark: str, data: AnyPath) -> LabelledImages:
-    """A benchmark's data, if one of the recipe's heads suits it."""
-    labelled = load_benchmark(recipe.part(Benchmark, benchmark), Path(data))
-    pairings(labelled, recipe.evaluation().heads)
-    return labelled
-
-
-def near_duplicates(labelled: LabelledImages, dataset: Dataset | None, device: str, cache: Path) -> int | None:
-    if dataset is None:
-        return None
-    settings = stored_settings(dataset.path)
-    embedder = Backbone.named(settings["curate"]["embedder"], settings.get("backbone"))
-    return count_near_duplicates(labelled, dataset, embedder, device, cache)
-
-
-def _compare(
-    entrants: Mapping[str, tuple[Backbone, Dataset | None]],
-    name: str,
-    data: LabelledImages,
-    recipe: Recipe,
-    folder: Path,
-) -> BenchmarkResult:
-    """The last one's heads are kept."""
-    cache, evaluation, measured = folder / "evaluation", recipe.evaluation(), {}
-    for label, (backbone, _) in entrants.items():
-        prober = Prober(Extractor.of(label, backbone, recipe.device, recipe.seed, cache), data, evaluation)
-        measured[label] = prober.measure()
-    prober.publish_heads(folder / "heads" / name)
-    counts = {label: near_duplicates(data, dataset, recipe.device, cache) for label, (_, dataset) in entrants.items()}
-    return summarise(name, data, evaluation, measured, counts)
 
 
 def run(
@@ -199,7 +162,7 @@ def run(
         }
         extractors = [Extractor.of(label, own[0], recipe.device, recipe.seed, cache) for label, own in entrants.items()]
         label_free = measure_without_labels(extractors, dataset, recipe.evaluate.frame_pairs)
-        scores = _compare(entrants, benchmark, labelled, recipe, folder) if benchmark and labelled else None
+        scores = compare(entrants, benchmark, labelled, recipe, folder) if benchmark and labelled else None
 
         results = {"label_free": label_free, "benchmark": scores}
         write_json(folder / "results.json", {name: result and result.model_dump() for name, result in results.items()})
@@ -218,15 +181,6 @@ def check_run(folder: Path, recipe: Recipe) -> tuple[LabelledImages | None, Vali
         refuse_overlap(chooser.images, labelled, "give --validation-data and --data different patients")
     check_pretraining(recipe.pretraining(), recipe.device)
     return labelled, chooser
-
-
-def validation_of(recipe: Recipe) -> Validation | None:
-    name, folder = recipe.run.validation, recipe.run.validation_data
-    if name is None and folder is None:
-        return None
-    if name is None or folder is None:
-        raise LemonError("validation needs both a benchmark's name (--validation) and its folder (--validation-data)")
-    return validation_probe(name, load_labelled(recipe, name, folder), recipe.evaluation())
 
 
 def _train(dataset: Dataset, output: Path, recipe: Recipe, validation: Validation | None) -> Run:

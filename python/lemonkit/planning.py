@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lemonkit import pipeline
+from lemonkit.benchmarking import validation_of
 from lemonkit.curation import survey_curation
 from lemonkit.dataset import Dataset, open_dataset
 from lemonkit.evaluation import Extractor, Prober
@@ -40,18 +41,19 @@ def plan_curation(
 
 
 def plan_pretraining(
-    dataset: AnyPath, output: AnyPath, recipe: Recipe | None = None, **files: AnyPath | None
+    dataset: Dataset | AnyPath, output: AnyPath, recipe: Recipe | None = None, **files: AnyPath | None
 ) -> list[Stage]:
     """The stage of `pretrain`, which takes the same arguments."""
     recipe = (recipe or load_recipe()).given(**files)
     check_pretraining(recipe.pretraining(), recipe.device)
-    return [_training(recipe, _run(open_dataset(dataset), Path(output), recipe, pipeline.validation_of(recipe)))]
+    dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+    return [_training(recipe, _run(dataset, Path(output), recipe, validation_of(recipe)))]
 
 
 def plan_run(
     inputs: AnyPath | Sequence[AnyPath], output: AnyPath, recipe: Recipe | None = None, **files: AnyPath | None
 ) -> list[Stage]:
-    """The stages of `run`, which takes the same arguments."""
+    """The stages of `run`, which takes the same arguments and a `note`."""
     recipe, folder = (recipe or load_recipe()).given(**files), Path(output)
     labelled, validation = pipeline.check_run(folder, recipe)
     stages = plan_curation(inputs, folder / "dataset", recipe)

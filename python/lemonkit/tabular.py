@@ -8,13 +8,16 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from lemonkit.errors import LemonError, suggestion
 
 LARGEST_FILE = 100 << 20
 START_WITHIN = 20  # rows; above the start there may be a title
 SEPARATORS = ",;\t| "
+Shape = TypeVar("Shape")
 Headings = Mapping[str, Sequence[str]]  # each column's plain names, of which the first has priority
 
 
@@ -42,6 +45,14 @@ def read_json_table(path: Path) -> Any:
         return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise LemonError(f"{path}: not valid JSON: {error}") from None
+
+
+def read_json_as(path: Path, shape: type[Shape]) -> Shape:
+    try:
+        return TypeAdapter(shape).validate_python(read_json_table(path))
+    except ValidationError as invalid:
+        mistake = invalid.errors()[0]
+        raise LemonError(f"{path}: {'.'.join(map(str, mistake['loc'])) or 'its top'}: {mistake['msg']}") from None
 
 
 def read_rows(path: Path, starts: Callable[[list[str]], bool], start: str) -> Iterator[tuple[int, list[str]]]:

@@ -15,7 +15,7 @@ from lemonkit.curation import (
     export_videos,
     withdraw_case,
 )
-from lemonkit.dataset import Dataset, is_dataset, open_as_stored, open_dataset, stored_settings
+from lemonkit.dataset import Dataset, is_dataset, open_as_stored, open_dataset, read_sources, stored_settings
 from lemonkit.errors import LemonError
 from lemonkit.files import AnyPath
 from lemonkit.plugins.filters import Filter
@@ -43,7 +43,7 @@ def apply_verdicts(dataset: AnyPath, *, device: str = "auto") -> Dataset:
     """Curate a data set again with its own settings, so that its frames follow the verdicts."""
     path = Path(dataset)
     recipe = _recipe_of(path, device)
-    if not (path / "sources.parquet").exists():
+    if not read_sources(path)[0]:
         raise LemonError(f"{path}: verdicts can only be applied where its sources.parquet is")
     return curate_videos([], path, recipe.curation(), recipe.device, recipe.execution)
 

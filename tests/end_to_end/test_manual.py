@@ -82,7 +82,9 @@ def parse(arguments):
 
 
 @pytest.mark.usefixtures("small_recipes")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks_of(page)], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_a_page_can_be_followed(page, stage, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stage, tmp_path / "here"))
     shutil.rmtree("videos")
@@ -95,7 +97,7 @@ def test_a_page_can_be_followed(page, stage, tmp_path, monkeypatch):
             Path("cases.csv").write_text(text)
     for kind, text in blocks_of(page):
         if kind == "python":
-            exec(compile(text, page.name, "exec"), {})
+            exec(compile(text, page.name, "exec"), {"__name__": "__main__"})
         for line in re.findall(r"^lemon .*", text.replace("\\\n", ""), re.MULTILINE) if kind == "sh" else []:
             arguments = shlex.split(line, comments=True)
             if ONLY_PARSED.search(shlex.join(arguments)):

@@ -5,23 +5,28 @@ import ipaddress
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
+import torch
 from ray.cluster_utils import Cluster
 
 import lemonkit
-from clips import numbered
+from clips import number_of, numbered
 from commands import LEMON, as_options, error_of, files_of, lemon
 from lemonkit import decoding
 from lemonkit.builtin.filters.blank import Blank
-from lemonkit.curation import worker
+from lemonkit.curation import shard, worker
 from lemonkit.curation.on_ray import private_cluster
-from lemonkit.dataset import steps
+from lemonkit.dataset import Verdict, steps
+from lemonkit.files import content_key
+from lemonkit.images import encode_jpeg
 
 LIGHT = list(as_options({"curate.embedder": "random:test_vit", "curate.filters": ["blank"], "curate.fps": 10}))
 BAD = {"crash": "it crashes the decoder (Segmentation fault)", "hang": "it hangs the decoder (no answer in 6 s)"}
@@ -191,9 +196,10 @@ def test_a_settled_data_set_is_visited_again_only_if_something_has_changed(clips
         patch.setattr(worker, "curate", lambda *_: pytest.fail("a video was visited"))
         assert "up to date" in lemon(*arguments).stderr
 
-    shutil.rmtree(next(output.glob("videos/*/frames-*")))
-    lemon(*arguments)
-    assert pixels_and_tables(output) == expected
+    for harm in lambda file: shutil.rmtree(file.parent), lambda file: os.truncate(file, 600):
+        harm(next(output.glob("videos/*/frames-*/frames.tar")))
+        lemon(*arguments)
+        assert pixels_and_tables(output) == expected
     lemon(*arguments, "--case-pattern", r"(mp4)$")
     assert len(set(lemonkit.open_dataset(output).videos["case"].to_pylist())) == 1
 
@@ -201,3 +207,34 @@ def test_a_settled_data_set_is_visited_again_only_if_something_has_changed(clips
 def test_a_node_that_cannot_see_a_file_does_not_take_it_for_deleted(clips, tmp_path, monkeypatch):
     monkeypatch.setattr(worker, "is_unchanged", lambda _: False)
     assert "a.mp4: the worker on" in error_of("curate", clips / "a.mp4", "-o", tmp_path, *LIGHT)
+
+
+def test_a_gpu_out_of_memory_stops_the_command(clips, tmp_path, monkeypatch):
+    monkeypatch.setattr(Blank, "score", mock.Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory")))
+    assert "fewer --workers" in error_of("curate", *good(clips), "-o", tmp_path, *LIGHT)
+
+
+def test_a_cluster_that_is_not_there_is_refused_at_once(clips, tmp_path):
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        on_ray = "--executor=ray", "--set", f"execution.address=127.0.0.1:{unlistening.getsockname()[1]}"
+        assert "no Ray cluster to join" in error_of("curate", clips / "a.mp4", "-o", tmp_path, *on_ray, *LIGHT)
+
+
+def test_a_rejected_video_loses_its_frames_even_if_it_is_set_aside(clips, tmp_path, monkeypatch):
+    lemon("curate", *good(clips)[:2], "-o", tmp_path, *LIGHT)
+    with lemonkit.open_dataset(tmp_path).review.changing(video := content_key(clips / "a.mp4")) as verdicts:
+        verdicts.append(Verdict(action="reject"))
+    curate = worker.curate
+    monkeypatch.setattr(worker, "curate", lambda order, *rest: "bad" if order.verdicts else curate(order, *rest))
+    lemonkit.apply_verdicts(tmp_path)
+    assert [file.parts[-3] == video for file in tmp_path.rglob("*.tar")] == [False]
+
+
+def test_the_tables_follow_a_shard_that_is_made_again_in_other_bytes(clips, tmp_path, monkeypatch):
+    lemon("curate", clips / "a.mp4", "-o", tmp_path, *LIGHT)
+    shutil.rmtree(next(tmp_path.glob("videos/*/frames-*")))
+    monkeypatch.setattr(shard, "encode_jpeg", lambda picture, _: encode_jpeg(picture, 20))
+    lemon("curate", clips / "a.mp4", "-o", tmp_path, *LIGHT)
+    dataset = lemonkit.open_dataset(tmp_path)
+    assert number_of(dataset.images(dataset.rows("kept"))[11]) == round(25 * dataset.frames["time"][11].as_py())

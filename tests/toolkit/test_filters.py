@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import lemon_core as lc
+from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.examine import examine
-from lemonkit.curation.footage import Embedder, Footage
+from lemonkit.curation.footage import Footage
 from lemonkit.demo.footage import inside, slide, write_video
 from lemonkit.images import black_out
 from lemonkit.plugins.backbones import Backbone

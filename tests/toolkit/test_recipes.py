@@ -42,7 +42,7 @@ def test_steps_follow_the_data_within_bounds():
         ("--recipe adpat", "did you mean 'adapt'?"),
         ("--device tpu", "no device 'tpu'"),
         ("--benchmark folder", "--data"),
-        ("--benchmark folder --data absent", "absent: no such folder"),
+        ("--benchmark folder --data absent", "absent: no such folder or table"),
     ],
 )
 def test_mistakes_are_refused_before_any_work(videos, tmp_path, options, message):

@@ -1,6 +1,7 @@
 """The file that describes an ablation, and the cells that follow from it."""
 
 import itertools
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,10 +9,12 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from lemonkit.errors import LemonError, suggestion
+from lemonkit.evaluation import load_benchmark, refuse_overlap
 from lemonkit.files import key_of
 from lemonkit.options import Options
+from lemonkit.plugins.evaluation import Benchmark, Head, LabelledImages
 from lemonkit.recipes import Recipe, load_recipe, merge, read_toml
-from lemonkit.training import check_pretraining
+from lemonkit.training import check_pretraining, chosen_on
 
 UNTRAINED, WHOLE, UNUSED = "none", "full", "-"
 MOST_CELLS, MOST_COMPARISONS = 10_000, 100
@@ -134,13 +137,30 @@ class Design:
 
     def dataset_folder(self, name: str) -> str:
         """Comparisons share a data set unless they curate differently."""
-        own, usual = (design.curation(name).curation().settings for design in (self, self._whole))
-        return f"datasets/{key_of(name) if own == usual else key_of(name, own)}"
+        own = self.curation(name).curation().settings
+        with suppress(LemonError):  # the variant may not fit the file's own recipe
+            if own == self._whole.curation(name).curation().settings:
+                return f"datasets/{key_of(name)}"
+        return f"datasets/{key_of(name, own)}"
 
     def run_folder(self, cell: Cell) -> str:
         own, usual = ((design.grid.recipe, merge({}, design.grid.settings)) for design in (self, self._whole))
         trained = cell.backbone, cell.objective, cell.augmentation, cell.curation, cell.seed
         return f"training-runs/{key_of(*trained) if own == usual else key_of(*trained, own)}"
+
+    def checked_benchmarks(self) -> dict[str, LabelledImages]:
+        benchmarks = {
+            name: load_benchmark(self.base.part(Benchmark, name), Path(data))
+            for name, data in self.grid.benchmarks.items()
+        }
+        for name in self.axes["head"]:
+            head = self.base.part(Head, name)
+            if not any(head.reads(task) for data in benchmarks.values() for task in data.tasks):
+                raise LemonError(f"{self.path}: the head {name!r} suits none of the benchmarks")
+        for backbone in self.axes["backbone"]:
+            for data in benchmarks.values():
+                refuse_overlap(chosen_on(Path(backbone)), data, "test on other images, or use that run's last/ folder")
+        return benchmarks
 
     def check_trainings(self) -> None:
         kinds = {(c.backbone, c.objective, c.augmentation): c for c in self.cells if c.objective != UNTRAINED}

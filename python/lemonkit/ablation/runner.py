@@ -8,15 +8,14 @@ from lemonkit import pipeline
 from lemonkit.ablation.grid import UNTRAINED, Cell, Design, read_designs
 from lemonkit.ablation.table import Ablation, Finding, tabulate
 from lemonkit.ablation.writing import write_tables
+from lemonkit.benchmarking import near_duplicates
 from lemonkit.dataset import Dataset, is_dataset
-from lemonkit.errors import LemonError
-from lemonkit.evaluation import Extractor, Prober, load_benchmark, refuse_overlap, summarise
+from lemonkit.evaluation import Extractor, Prober, summarise
 from lemonkit.files import LOCK, AnyPath, atomic, locked
 from lemonkit.plugins.backbones import Backbone
-from lemonkit.plugins.evaluation import Benchmark, Head
 from lemonkit.progress import notice
 from lemonkit.recipes import Recipe
-from lemonkit.training import chosen_on, pretraining_set
+from lemonkit.training import pretraining_set
 
 
 def ablate(grid: AnyPath, output: AnyPath, *, device: str | None = None) -> Ablation:
@@ -33,17 +32,7 @@ class _Runner:
     def __init__(self, design: Design, folder: Path, datasets: dict[str, Dataset]) -> None:
         self._design, self._folder, self._datasets = design, folder, datasets
         self._recipes = {cell: design.recipe(cell) for cell in design.cells}
-        self._benchmarks = {
-            name: load_benchmark(design.base.part(Benchmark, name), Path(data))
-            for name, data in design.grid.benchmarks.items()
-        }
-        for name in design.axes["head"]:
-            head = design.base.part(Head, name)
-            if not any(head.reads(task) for data in self._benchmarks.values() for task in data.tasks):
-                raise LemonError(f"{design.path}: the head {name!r} suits none of the benchmarks")
-        for backbone in design.axes["backbone"]:
-            for data in self._benchmarks.values():
-                refuse_overlap(chosen_on(Path(backbone)), data, "test on other images, or use that run's last/ folder")
+        self._benchmarks = design.checked_benchmarks()
         design.check_trainings()
 
     def run(self) -> Ablation:
@@ -64,7 +53,7 @@ class _Runner:
         for name, data in self._benchmarks.items():
             if any(evaluation.heads[0].reads(task) for task in data.tasks):
                 measured = Prober(extractor, data, evaluation).measure()
-                count = pipeline.near_duplicates(data, dataset, recipe.device, cache)
+                count = near_duplicates(data, dataset, recipe.device, cache)
                 result = summarise(name, data, evaluation, {cell.backbone: measured}, {cell.backbone: count})
                 findings.append(Finding(cell, result, measured))
         return findings

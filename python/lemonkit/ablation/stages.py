@@ -17,6 +17,8 @@ def plan_ablation(grid: AnyPath, output: AnyPath, *, device: str | None = None) 
         design.check_trainings()
         for name in design.grid.benchmarks:
             design.base.part(Benchmark, name)
+        if all(Path(data).exists() for data in design.grid.benchmarks.values()):
+            design.checked_benchmarks()
         stages |= _stages(design, Path(output), stages)
     return list(stages.values())
 

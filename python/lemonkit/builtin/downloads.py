@@ -1,6 +1,7 @@
 """Finds timm's released weights: in the user's folder, in the cache, and only then on the network."""
 
 import os
+import socket
 from pathlib import Path
 from typing import Any
 
@@ -34,4 +35,5 @@ def _weights(repository: str) -> str | None:
         if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
             return None
         remedy = f"fetch {hf_hub_url(repository, FILE)} on another machine, and save it as {brought}"
-        raise LemonError(f"the weights of {repository} are not here, and cannot be downloaded; {remedy}") from error
+        cause = f"the weights of {repository} are not on {socket.gethostname()}, and cannot be downloaded"
+        raise LemonError(f"{cause}; {remedy}") from error

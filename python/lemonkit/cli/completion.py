@@ -1,5 +1,6 @@
 """What the shell offers for an option's value. It imports nothing heavy, since it runs at every Tab."""
 
+import re
 import tomllib
 from collections.abc import Callable, Iterable
 from importlib import resources
@@ -30,5 +31,14 @@ def _keys(table: dict[str, object], prefix: str = "") -> Iterable[str]:
         yield from _keys(value, f"{prefix}{key}.") if isinstance(value, dict) else [prefix + key]
 
 
-recipes = _among(lambda: (file.name[:-5] for file in RECIPES.iterdir() if file.name.endswith(".toml")), or_files=True)
-keys = _among(lambda: _keys(tomllib.loads((RECIPES / "base.toml").read_text()) | {"cpu": {}}))
+def _every_key() -> Iterable[str]:
+    """Those with no default are comments in the file."""
+    text = re.sub(r"(?m)^# (?=\w+ = )", "", (RECIPES / "base.toml").read_text())
+    return _keys(tomllib.loads(text) | {"cpu": {}})
+
+
+def _runnable() -> set[str]:
+    return {file.name.removesuffix(".toml") for file in RECIPES.iterdir() if file.name.endswith(".toml")} - {"base"}
+
+
+recipes, keys = _among(_runnable, or_files=True), _among(_every_key)

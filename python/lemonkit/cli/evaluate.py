@@ -11,7 +11,7 @@ from lemonkit.cli import options, printing
 @options.benchmark(required=True)
 @options.output("A folder that keeps features, results and trained heads, so that the command resumes.")
 @click.option("--pretrained-on", metavar="DATASET", help="Count the test images that are in this data set.")
-@options.recipe("head", "label-fraction", "finetune", "devices")
+@options.recipe(*options.EVALUATION, "devices")
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Score a backbone on a benchmark, frozen or fine-tuned.

@@ -16,8 +16,8 @@ from lemonkit.cli import options, printing
 def command(as_json: bool, **arguments: Any) -> None:
     """Fit a filter to your verdicts, or to labelled folders.
 
-    SOURCE is a reviewed data set, which is then curated again with the result. Or it is a folder
-    that holds surgical/ and non-surgical/, and the result is a file for filter.NAME.weights.
+    SOURCE is a reviewed data set, or a folder that holds surgical/ and non-surgical/. With -o, the
+    result is a file for filter.NAME.weights. Without, the data set keeps it, and is curated again.
     """
     fitted = lemonkit.fit(**arguments)
     if as_json:

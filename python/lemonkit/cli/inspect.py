@@ -29,12 +29,12 @@ BY: dict[str, Callable[["VideoInfo"], str]] = {
     metavar="DIR",
     help="Write 16 frames of each video here. They are not de-identified.",
 )
-@options.recipe()
+@options.recipe(filters=True)
 @options.as_json
 def command(inputs: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
     """Say what an archive holds, and what curating it will cost.
 
-    INPUTS are videos, or folders of them. Nothing is downloaded.
+    INPUTS are videos, images, or folders of them. Nothing is downloaded.
     """
     inspection = lemonkit.inspect(inputs, **arguments)
     if as_json:

@@ -17,10 +17,11 @@ Command = Callable[..., Any]
 SHORTHANDS: dict[str, tuple[str, dict[str, Any]]] = {
     "backbone": ("pretrain.backbone", {"help": "A plugin's name, timm:MODEL, a backbone folder or a checkpoint file."}),
     "augmentation": ("pretrain.augmentation", {"metavar": "NAME", "help": "The plugin that makes the views."}),
+    "objective": ("pretrain.objective", {"metavar": "NAME", "help": "The plugin that gives the loss."}),
     "steps": ("pretrain.steps", {"type": int, "help": "Training steps. By default they follow the data."}),
     "batch-size": ("pretrain.batch_size", {"type": int, "help": "Frames a step, over all ranks."}),
     "devices": ("pretrain.devices", {"type": int, "help": "Ranks to launch on this machine, one a GPU."}),
-    "head": ("evaluate.heads", {"multiple": True, "metavar": "NAME", "help": "A probe to use. May be repeated."}),
+    "head": ("evaluate.heads", {"multiple": True, "metavar": "NAME", "help": "A head to score with. May be repeated."}),
     "label-fraction": ("evaluate.label_fraction", {"type": float, "help": "The share of the training labels to use."}),
     "finetune": ("evaluate.finetune", {"is_flag": True, "default": None, "help": "Train the backbone with the head."}),
     "executor": ("execution.executor", {"type": click.Choice(["local", "ray"]), "help": "Where curation runs."}),
@@ -29,7 +30,8 @@ SHORTHANDS: dict[str, tuple[str, dict[str, Any]]] = {
     "device": ("device", {"help": "auto (the default), cpu, cuda or cuda:N."}),
 }
 CURATION = ("executor", "workers")
-PRETRAINING = ("backbone", "augmentation", "steps", "batch-size", "devices")
+PRETRAINING = ("backbone", "augmentation", "objective", "steps", "batch-size", "devices")
+EVALUATION = ("head", "label-fraction", "finetune")
 
 inputs = click.argument("inputs", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
@@ -50,7 +52,7 @@ def output(text: str, **settings: Any) -> Callable[[Command], Command]:
 
 def benchmark(required: bool) -> Callable[[Command], Command]:
     name = click.option("--benchmark", required=required, help="`lemon plugins` lists them.", **_a_benchmark)
-    data = click.option("--data", required=required, **_a_folder, help="The benchmark's images and labels.")
+    data = click.option("--data", required=required, **_a_folder, help="The benchmark's folder, or its table.")
     return lambda command: name(data(command))
 
 
@@ -90,11 +92,16 @@ _recipe = click.option(
     default="adapt",
     show_default=True,
     metavar="NAME|FILE",
-    help="What to run.",
+    help="The settings to start from.",
     shell_complete=completion.recipes,
 )
 _filter = click.option(
-    "--filter", "added", multiple=True, metavar="NAME", help="Add a filter.", shell_complete=completion.parts("filter")
+    "--filter",
+    "added",
+    multiple=True,
+    metavar="NAME",
+    help="Add a filter. May be repeated.",
+    shell_complete=completion.parts("filter"),
 )
 
 

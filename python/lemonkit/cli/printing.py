@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -59,7 +60,14 @@ def print_dataset(dataset: "Dataset") -> None:
     summary = dataset_summary(dataset)
     files = sorted(summary["files"], key=lambda file: not file["error"])
     rows = [
-        [_name(file["path"]), (file["video"] or "")[:8], file["sampled"], file["kept"], file["selected"], _note(file)]
+        [
+            Path(file["path"]).name,
+            (file["video"] or "")[:8],
+            file["sampled"],
+            file["kept"],
+            file["selected"],
+            _note(file),
+        ]
         for file in files[:MOST_FILES_LISTED]
     ]
     print_table(["File", "Video", "Sampled", "Kept", "Selected", "Note"], rows)
@@ -67,10 +75,6 @@ def print_dataset(dataset: "Dataset") -> None:
         click.echo(f"The other {len(files) - len(rows):,} files are in sources.parquet, and in --json.")
     counts = "{sampled:,} frames sampled, {kept:,} kept, {near_duplicates:,} near-duplicates, {selected:,} selected"
     click.echo(f"Data set: {click.format_filename(dataset.path)} ({counts.format(**summary)})")
-
-
-def _name(path: str) -> str:
-    return path.rpartition("/")[2]
 
 
 def _note(file: dict[str, Any]) -> str:

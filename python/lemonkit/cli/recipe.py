@@ -15,7 +15,7 @@ def command() -> None:
 
 @command.command()
 @click.argument("named", required=False, metavar="[NAME|FILE]", shell_complete=completion.recipes)
-@options.recipe(*options.CURATION, *options.PRETRAINING, "head", filters=True)
+@options.recipe(*options.CURATION, *options.PRETRAINING, *options.EVALUATION, filters=True)
 @options.as_json
 def show(recipe: "Recipe", as_json: bool) -> None:
     """Print every setting that a run would use, as a recipe that can be saved and run."""

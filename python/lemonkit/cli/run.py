@@ -14,13 +14,13 @@ from lemonkit.cli import options, printing
 @options.validation
 @options.table
 @options.case_pattern
-@options.recipe(*options.CURATION, *options.PRETRAINING, "head", filters=True)
+@options.recipe(*options.CURATION, *options.PRETRAINING, *options.EVALUATION, filters=True)
 @options.dry_run
 @options.as_json
 def command(inputs: tuple[Path, ...], dry_run: bool, as_json: bool, **arguments: Any) -> None:
     """Curate, pretrain, evaluate and report.
 
-    INPUTS are videos, or folders of them. With --benchmark and --data, the starting and the
+    INPUTS are videos, images, or folders of them. With --benchmark and --data, the starting and the
     trained backbone are scored side by side.
     """
     if dry_run:

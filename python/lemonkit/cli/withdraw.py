@@ -9,7 +9,9 @@ from lemonkit.cli import options, printing
 @click.command()
 @options.dataset
 @click.argument("case")
-@click.option("--runs", multiple=True, type=click.Path(exists=True), metavar="DIR", help="A further run to check.")
+@click.option(
+    "--runs", multiple=True, type=click.Path(exists=True), metavar="DIR", help="A further run. May be repeated."
+)
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Remove a patient's frames for good, and list the runs that saw them.

@@ -1,10 +1,10 @@
 """Runs filters over videos, then selects frames. Also what is done to a data set afterwards."""
 
 from lemonkit.curation.config import CurateOptions, Curation
+from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.executors import ExecutionOptions
 from lemonkit.curation.export import Export, export_images, export_videos
 from lemonkit.curation.fitting import FolderExamples, ReviewedExamples
-from lemonkit.curation.footage import Embedder
 from lemonkit.curation.inspection import InspectedFile, Inspection, inspect_archive
 from lemonkit.curation.runner import curate_videos
 from lemonkit.curation.survey import survey_curation

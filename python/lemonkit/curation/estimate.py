@@ -14,12 +14,12 @@ import torch
 
 import lemon_core as lc
 from lemonkit.curation.config import CurateOptions, Curation
-from lemonkit.curation.footage import GRID, batch_size_on, shrunk_size, storyboard
-from lemonkit.curation.inputs import UNREADABLE, is_image, probe
+from lemonkit.curation.footage import GRID, shrunk_size, storyboard
+from lemonkit.curation.probing import UNREADABLE, is_image, probe
 from lemonkit.decoding import stream
 from lemonkit.errors import LemonError
 from lemonkit.images import encode_jpeg, read_image, resize
-from lemonkit.plugins.backbones import has_fast_bf16
+from lemonkit.plugins.backbones import batch_size_on, has_fast_bf16
 from lemonkit.plugins.filters import RegionFilter
 
 # The default embedder: ViT-S/14 at 224 pixels.

@@ -4,16 +4,14 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 import lemon_core as lc
-from lemonkit.curation.footage import Crop, Embedder
-from lemonkit.images import Boxes, as_boxes, black_out
+from lemonkit.batching import batched
+from lemonkit.curation.embedder import Embedder
+from lemonkit.images import Boxes, Crop, as_boxes, black_out
 from lemonkit.plugins.filters import FrameBatch, FrameFilter, Mask, RegionFilter, Scores
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ def examine(
     embedder: Embedder,
 ) -> Iterator[Examined]:
     crop = Crop(mask)
-    for chunk in _chunks(_with_boxes(frames, mask, regions, embedder.batch_size), embedder.batch_size):
+    for chunk in batched(_with_boxes(frames, mask, regions, embedder.batch_size), embedder.batch_size):
         pictures = [crop(black_out(frame.pixels, boxes)) for frame, boxes in chunk]
         batch = FrameBatch(pictures, embedder(pictures), crop.mask, [frame.pixels for frame, _ in chunk])
         scores = {part.name: np.asarray(part.score(batch), np.float32) for part in scorers}
@@ -64,13 +62,7 @@ def _with_boxes(
 def _searched(
     frames: Iterable[lc.Frame], mask: Mask, regions: Sequence[RegionFilter], batch_size: int
 ) -> Iterator[tuple[lc.Frame, list[Boxes]]]:
-    for chunk in _chunks(frames, batch_size):
+    for chunk in batched(frames, batch_size):
         found = [part.find([frame.pixels for frame in chunk], mask) for part in regions]
         for frame, *boxes in zip(chunk, *found, strict=True):
             yield frame, list(map(as_boxes, boxes))
-
-
-def _chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while chunk := list(itertools.islice(remaining, size)):
-        yield chunk

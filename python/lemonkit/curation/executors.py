@@ -15,7 +15,7 @@ from pydantic import Field, NonNegativeInt, field_validator
 from lemonkit.children import Children, LostError
 from lemonkit.curation import worker
 from lemonkit.curation.config import Curation
-from lemonkit.curation.footage import Embedder
+from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.worker import OnProgress, Order, Outcome
 from lemonkit.dataset import Source
 from lemonkit.options import Options

@@ -8,7 +8,7 @@ from typing import Any
 
 from lemonkit.curation.config import Curation
 from lemonkit.curation.export_video import VideoExporter
-from lemonkit.curation.inputs import UNREADABLE
+from lemonkit.curation.probing import UNREADABLE
 from lemonkit.dataset import Dataset
 from lemonkit.errors import LemonError
 from lemonkit.files import atomic, discard, key_of, locked, read_manifest, write_json

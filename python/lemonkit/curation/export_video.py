@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lemonkit.curation.config import Curation
+from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.examine import examine
-from lemonkit.curation.footage import Embedder, Footage, open_footage
-from lemonkit.curation.inputs import GONE, UnusableSourceError, is_unchanged
+from lemonkit.curation.footage import Footage, open_footage
 from lemonkit.curation.judging import judge_frames
+from lemonkit.curation.probing import GONE, UnusableSourceError, is_unchanged
 from lemonkit.dataset import Dataset, Verdicts, read_sources
 from lemonkit.encoding import encode_video, need_ffmpeg
 from lemonkit.files import atomic, key_of, write_json

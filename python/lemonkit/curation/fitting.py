@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lemonkit.curation.footage import Embedder
-from lemonkit.curation.inputs import VIDEO_SUFFIX, is_image
+from lemonkit.curation.embedder import Embedder
+from lemonkit.curation.inputs import VIDEO_SUFFIX
+from lemonkit.curation.probing import is_image
 from lemonkit.dataset import Dataset
 from lemonkit.errors import LemonError
 from lemonkit.images import read_image

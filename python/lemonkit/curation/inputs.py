@@ -1,37 +1,19 @@
 """Finds the videos and images among the user's files."""
 
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from PIL import ExifTags, Image
-
-import lemon_core as lc
+from lemonkit.curation.probing import GONE, UNREADABLE, is_image, is_unchanged, probe, source_at
 from lemonkit.dataset import Source
-from lemonkit.decoding import decode
 from lemonkit.errors import LemonError
-from lemonkit.images import IMAGE_SUFFIXES
 from lemonkit.progress import notice, progress_bar
 
 # These must be videos, and are reported if they are not. Other files are tried quietly.
 VIDEO_SUFFIX = re.compile(
     r"\.(3gp|asf|avi|dv|flv|h26[45]|hevc|m2ts?|m[24]v|mkv|mov|mp4|mpe?g|m?ts|mxf|ogv|vob|webm|wmv)", re.IGNORECASE
 )
-GONE = "the file has been moved, changed or deleted"
-MOST_PIXELS = 100_000_000  # in an image
-
-
-class UnusableSourceError(Exception):
-    """The file cannot give the frames that are needed."""
-
-    @property
-    def cause(self) -> str:
-        return str(self)
-
-
-UNREADABLE = (lc.VideoError, UnusableSourceError)
 
 
 def gather_sources(
@@ -48,7 +30,7 @@ def gather_sources(
     sources = []
     with progress_bar("Looking at files", len(files)) as bar:
         for file in files:
-            source = _stat(file)
+            source = source_at(file)
             seen = earlier.pop((file, source.size, source.modified_ns), None)
             source = replace(seen, error=None) if seen else _probe(source)
             expected = VIDEO_SUFFIX.fullmatch(file.suffix) or is_image(file) or file in named or file.is_dir()
@@ -64,35 +46,6 @@ def gather_sources(
     return sources
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
-
-
-def probe(path: Path) -> lc.VideoInfo:
-    """A file's header. Raises one of UNREADABLE."""
-    if not is_image(path):
-        if not lc.HAS_VIDEO:
-            raise UnusableSourceError("this build of lemonkit has no video support")
-        return decode(lc.probe, path)
-    too_large = UnusableSourceError(f"an image may have at most {MOST_PIXELS:,} pixels")
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise too_large
-            on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) in range(5, 9)
-            width, height = image.size[:: -1 if on_its_side else 1]
-            return lc.VideoInfo(width, height, 0.0, 0.0, str(image.format).lower(), "image", False)
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise UnusableSourceError(getattr(error, "strerror", None) or "not a readable image") from None
-
-
-def is_unchanged(source: Source) -> bool:
-    now = _stat(source.path)
-    return (now.size, now.modified_ns) == (source.size, source.modified_ns)
-
-
 def _files_under(path: Path, output: Path | None, visited: set[Path]) -> Iterator[Path]:
     """Follows links, once each. A folder that cannot be listed comes out as a file, to be reported."""
     if not path.is_dir():
@@ -106,14 +59,6 @@ def _files_under(path: Path, output: Path | None, visited: set[Path]) -> Iterato
             return
         for entry in names:
             yield from _files_under(entry, output, visited)
-
-
-def _stat(path: Path) -> Source:
-    try:
-        status = path.stat()
-    except OSError as error:
-        return Source(path, error=error.strerror)
-    return Source(path, status.st_size, status.st_mtime_ns)
 
 
 def _probe(source: Source) -> Source:

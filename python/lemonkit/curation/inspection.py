@@ -9,7 +9,8 @@ import lemon_core as lc
 from lemonkit.curation.config import Curation
 from lemonkit.curation.estimate import Estimate, estimate_curation
 from lemonkit.curation.footage import shrunk_size, storyboard
-from lemonkit.curation.inputs import UNREADABLE, gather_sources, is_image, probe
+from lemonkit.curation.inputs import gather_sources
+from lemonkit.curation.probing import UNREADABLE, is_image, probe
 from lemonkit.dataset import Source
 from lemonkit.decoding import decode
 from lemonkit.files import atomic, content_key, key_of

@@ -12,12 +12,13 @@ from functools import cached_property, lru_cache
 from importlib import metadata
 from typing import Any, TypeVar
 from unittest import mock
+from urllib.parse import urlsplit
 
 from lemonkit.children import LostError
 from lemonkit.curation import worker
 from lemonkit.curation.config import Curation
+from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.executors import ExecutionOptions, Remote
-from lemonkit.curation.footage import Embedder
 from lemonkit.curation.worker import Order, Outcome
 from lemonkit.decoding import PATIENCE
 from lemonkit.errors import LemonError
@@ -30,7 +31,7 @@ from lemonkit.progress import notice
 Result = TypeVar("Result")
 Versions = dict[str, str]
 CPUS_A_MODEL = 2  # without GPUs: embedding is half of a video's work, and its task waits meanwhile
-MODEL_WAIT = 600  # seconds for which all model workers may be away
+ANSWER_WAIT, MODEL_WAIT = 180, 600  # seconds for which one model worker may be away, and all
 
 
 @contextmanager
@@ -65,7 +66,11 @@ class RayExecutor(Remote):
             self._join()
         resources = ray.cluster_resources()
         slots = self._options.workers or max(1, int(resources.get("CPU", 0)))
-        gpus = min(int(resources.get("GPU", 0)), slots, slots if self._options.gpus is None else self._options.gpus)
+        gpus = min(
+            int(ray.available_resources().get("GPU", 0)),
+            slots,
+            slots if self._options.gpus is None else self._options.gpus,
+        )
         self._device, count = ("cuda", gpus) if gpus else ("cpu", -(-slots // CPUS_A_MODEL))
         model = ray.remote(num_cpus=0, num_gpus=int(gpus > 0), max_restarts=-1, scheduling_strategy="SPREAD")(Embedder)
         self._models = [model.remote(self._backbone, self._device) for _ in range(count)]
@@ -79,8 +84,10 @@ class RayExecutor(Remote):
         quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
         if address := self._options.address or os.environ.get("RAY_ADDRESS"):
             try:
+                if (place := urlsplit(f"//{address}")).port:  # Ray itself would go on trying for many minutes
+                    socket.create_connection((place.hostname, place.port), timeout=20).close()
                 ray.init(address, **quiet)
-            except (ConnectionError, ValueError, RuntimeError) as error:
+            except (OSError, ValueError, RuntimeError) as error:
                 raise LemonError(f"no Ray cluster to join at {address}: {_first_line(error)}") from None
         else:
             with private_cluster():
@@ -146,18 +153,18 @@ class _Distant(Embedder):
         deadline = time.monotonic() + MODEL_WAIT
         while time.monotonic() < deadline:
             with suppress(ray.exceptions.RayError):
-                return _result_of(getattr(self._models[0], method).remote(*arguments))
+                return _result_of(getattr(self._models[0], method).remote(*arguments), ANSWER_WAIT)
             self._models.append(self._models.pop(0))
             time.sleep(1)
         raise LemonError(f"no model worker has answered for {MODEL_WAIT} s; run the command again to resume")
 
 
-def _result_of(task: Any) -> Any:
+def _result_of(task: Any, seconds: float | None = None) -> Any:
     """Ray's own errors then mean a lost worker, and nothing else."""
     import ray
 
     try:
-        return ray.get(task)
+        return ray.get(task, timeout=seconds)
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, ImportError):
             raise LemonError(f"a node of the cluster lacks a package: {error.cause}") from None

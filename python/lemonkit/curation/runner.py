@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from lemonkit.curation.cases import case_ids, catalogued
@@ -23,6 +24,7 @@ from lemonkit.dataset import (
     Review,
     Source,
     Verdicts,
+    VideoSteps,
     open_as_stored,
     read_sources,
     settled_videos,
@@ -63,6 +65,8 @@ def curate_videos(
                 return open_as_stored(output)
             visits.visit_skipped()
 
+        if writer.manifest.get("review") != reviewed:
+            _obey_verdicts_on(writer.listed_videos() - visits.videos.keys(), output, review)
         # In order of id, so that the data set depends on neither names nor timing.
         videos = [video for _, video in sorted(visits.videos.items())]
         # Verdicts must take effect even if they leave nothing.
@@ -82,7 +86,16 @@ def _executor(options: ExecutionOptions, curation: Curation, device: str, source
     if options.executor == "ray":
         return RayExecutor(options, curation)
     # A few new videos get all the cores between them.
-    return local_executor(options, curation, device, sum(not (own.video or own.error) for own in sources) or len(sources))
+    return local_executor(
+        options, curation, device, sum(not (own.video or own.error) for own in sources) or len(sources)
+    )
+
+
+def _obey_verdicts_on(set_aside: Collection[str], output: Path, review: Review) -> None:
+    """Their shards could not be made again, and may show what a reviewer has just rejected."""
+    for video in set_aside:
+        if any(verdict.action in ("reject", "box") for verdict in review.verdicts(video)):
+            VideoSteps(output, video).discard_shards()
 
 
 def _commit(
@@ -93,7 +106,9 @@ def _commit(
     description: dict[str, Any],
 ) -> None:
     fingerprint = key_of(description["recipe"], [video.key for video in videos], rows)
-    if fingerprint == writer.manifest.get("fingerprint") and writer.has_tables:
+    # A shard that was made again may differ in its bytes.
+    places = [video.frames.select(["offset", "length"]) for video in videos if video.frames]
+    if fingerprint == writer.manifest.get("fingerprint") and writer.has_places(pa.concat_tables(places)):
         notice("The data set is up to date.")
         writer.describe(**description)
     else:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lemonkit.curation.footage import Crop, Footage
-from lemonkit.curation.inputs import GONE, UnusableSourceError
+from lemonkit.curation.footage import Footage
+from lemonkit.curation.probing import GONE, UnusableSourceError
 from lemonkit.dataset import StoredFrame
 from lemonkit.files import key_of
-from lemonkit.images import Boxes, black_out, decode_image, encode_jpeg
+from lemonkit.images import Boxes, Crop, black_out, decode_image, encode_jpeg
 
 Reader = Callable[[], bytes]
 

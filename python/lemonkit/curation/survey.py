@@ -6,8 +6,9 @@ from pathlib import Path
 
 from lemonkit.curation.cases import catalogued
 from lemonkit.curation.config import Curation
-from lemonkit.curation.footage import Embedder
+from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.inputs import gather_sources
+from lemonkit.curation.probing import GONE, is_unchanged
 from lemonkit.curation.video import VideoJob
 from lemonkit.curation.visits import WITHDRAWN
 from lemonkit.dataset import Review, VideoSteps, read_sources, settled_videos
@@ -31,7 +32,8 @@ def survey_curation(
     review = Review(output)
     curation = curation.taught_by(review)
     settled, embedder = settled_videos(output, curation.rules(review)), Embedder(curation.embedder, "cpu")
-    failed = {source.video for source in known if source.error} - {s.video for s in known if not s.error} - set(settled)
+    back = {source.video for source in known if source.error == GONE and is_unchanged(source)}
+    failed = {s.video for s in known if s.error} - {s.video for s in known if not s.error} - back - set(settled)
     usable = [source for source in sources if (source.video not in failed if source.video else not source.error)]
     analysed = sum(
         source.video in settled

@@ -18,14 +18,15 @@ from numpy.typing import NDArray
 
 from lemon_core import VideoInfo
 from lemonkit.curation.config import Curation
+from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.examine import examine
-from lemonkit.curation.footage import Crop, Embedder, Footage, open_footage
-from lemonkit.curation.inputs import UnusableSourceError, is_image, is_unchanged
+from lemonkit.curation.footage import Footage, open_footage
 from lemonkit.curation.judging import Judgement, judge_frames, judge_timeline
+from lemonkit.curation.probing import UnusableSourceError, is_image, is_unchanged
 from lemonkit.curation.shard import Reader, Salvage, Wanted, from_footage
 from lemonkit.dataset import Analysis, DamagedStepError, Screened, Source, Verdicts, VideoSteps, box_column
 from lemonkit.files import key_of, writing_to
-from lemonkit.images import encode_jpeg
+from lemonkit.images import Crop, encode_jpeg
 from lemonkit.plugins.filters import (
     EmbeddingFilter,
     FrameFilter,

@@ -9,8 +9,8 @@ from typing import Any
 from lemonkit.curation.cases import case_ids
 from lemonkit.curation.config import Curation
 from lemonkit.curation.executors import Executor
-from lemonkit.curation.inputs import GONE, is_unchanged
 from lemonkit.curation.labelling import Guesser
+from lemonkit.curation.probing import GONE, is_unchanged
 from lemonkit.curation.video import CuratedVideo
 from lemonkit.curation.worker import OnProgress, Order
 from lemonkit.dataset import Catalogue, DatasetWriter, Review, Source, Verdicts

@@ -7,9 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import torch
+
 from lemonkit.curation.config import Curation
-from lemonkit.curation.footage import Embedder
-from lemonkit.curation.inputs import UNREADABLE, is_unchanged
+from lemonkit.curation.embedder import Embedder
+from lemonkit.curation.probing import UNREADABLE, is_unchanged
 from lemonkit.curation.video import CuratedVideo, VideoJob
 from lemonkit.dataset import DamagedStepError, Source, Verdicts, VideoSteps, is_dataset
 from lemonkit.decoding import DecoderCrashError
@@ -59,6 +61,9 @@ def curate(order: Order, curation: Curation, embedder: Embedder, on_progress: On
         return error.cause
     except DamagedStepError as damage:
         return str(damage)
+    except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
+        cause = str(error).partition("\n")[0]
+        raise LemonError(f"the GPU has failed ({cause}); run the command again, perhaps with fewer --workers") from None
     except (LemonError, OSError, MemoryError):
         raise  # every other video would meet these too
     except Exception as error:

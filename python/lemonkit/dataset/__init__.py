@@ -3,7 +3,7 @@
 from lemonkit.dataset.reader import Dataset, FrameImages, is_dataset, open_as_stored, open_dataset, stored_settings
 from lemonkit.dataset.review import Review, Verdict, Verdicts
 from lemonkit.dataset.schema import Catalogue, Source
-from lemonkit.dataset.steps import Analysis, DamagedStepError, Screened, StoredFrame, VideoSteps, box_column, frame_name
+from lemonkit.dataset.steps import Analysis, DamagedStepError, Screened, StoredFrame, VideoSteps, box_column
 from lemonkit.dataset.uses import note_run, noted_runs
 from lemonkit.dataset.writer import DatasetWriter, read_sources, settled_videos
 
@@ -22,7 +22,6 @@ __all__ = [
     "Verdicts",
     "VideoSteps",
     "box_column",
-    "frame_name",
     "is_dataset",
     "note_run",
     "noted_runs",

@@ -222,6 +222,10 @@ class VideoSteps:
             if step in self._in_use
         }
 
+    def discard_shards(self) -> None:
+        for step in list(self._folder.glob("*frames-*")):
+            discard(step)
+
     def remove_unused(self) -> None:
         """Delete steps done under other options: their shards may hold frames that are now rejected."""
         for step in set(self._folder.iterdir()) - set(self._in_use.values()):

@@ -24,7 +24,9 @@ from lemonkit.dataset.schema import (
 )
 from lemonkit.dataset.steps import holding_videos
 from lemonkit.errors import LemonError
-from lemonkit.files import atomic, discard, read_manifest, write_json
+from lemonkit.files import atomic, discard, key_of, read_manifest, write_json
+
+UNREADABLE = (OSError, KeyError, ValueError, TypeError, pa.ArrowException)
 
 
 def read_sources(path: Path) -> tuple[list[Source], Catalogue]:
@@ -40,21 +42,24 @@ def read_sources(path: Path) -> tuple[list[Source], Catalogue]:
             table = pq.ParquetFile(file).read(use_threads=False)
             catalogue = json.loads((table.schema.metadata or {}).get(b"catalogue", "{}"))
             return [Source.from_row(row) for row in table.to_pylist()], Catalogue(**catalogue)
-        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        except UNREADABLE as error:
             raise LemonError(f"{file.name}: damaged ({error}); restore it from a copy") from None
 
 
 def settled_videos(path: Path, rules: str) -> dict[str, dict[str, Any]]:
     """The case and labels of each video, if all are whole as these rules left them. Otherwise nothing."""
-    with suppress(OSError, KeyError, ValueError, pa.ArrowException):
-        if read_manifest(path / MANIFEST, FORMAT).get("settled") == rules:
-            table = pq.read_table(path / "videos.parquet")
-            pq.read_metadata(path / "frames.parquet")
-            files = (name for column in ("mask", "embeddings", "shard") for name in table[column].to_pylist())
-            if all(os.access(f"{path}/{name}", os.F_OK) for name in filter(None, files)):
-                rows = table.select(["video", "case", "procedures", "robotic"]).to_pylist()
-                return {row.pop("video"): row for row in rows}
+    with suppress(*UNREADABLE):
+        if (settled := read_manifest(path / MANIFEST, FORMAT).get("settled")) and settled == _seal(path, rules):
+            rows = pq.read_table(path / "videos.parquet", columns=["video", "case", "procedures", "robotic"])
+            return {row.pop("video"): row for row in rows.to_pylist()}
     return {}
+
+
+def _seal(path: Path, rules: str) -> str:
+    """The files' sizes are in it, so a copy that was cut short breaks it."""
+    table = pq.read_table(path / "videos.parquet", columns=["mask", "embeddings", "shard"])
+    names = ["frames.parquet", *(name for column in table.columns for name in column.drop_null().to_pylist())]
+    return key_of(rules, sum(os.stat(f"{path}/{name}").st_size for name in names))  # noqa: PTH116 (Path is slow)
 
 
 class DatasetWriter:
@@ -68,16 +73,22 @@ class DatasetWriter:
         with holding_videos(path):
             pass  # the workers of a command that was killed may outlive it by a moment
 
-    @property
-    def has_tables(self) -> bool:
-        with suppress(OSError, pa.ArrowException):
-            return all(pq.read_metadata(self.path / f"{name}.parquet") for name in ("videos", "frames"))
+    def listed_videos(self) -> set[str]:
+        with suppress(*UNREADABLE):
+            return set(pq.read_table(self.path / "videos.parquet", columns=["video"])["video"].to_pylist())
+        return set()
+
+    def has_places(self, places: pa.Table) -> bool:
+        """Whether the tables can be read, and give these offsets and lengths."""
+        with suppress(*UNREADABLE):
+            stored = pq.read_table(self.path / "frames.parquet", columns=places.column_names)
+            return bool(self.listed_videos() and stored.cast(places.schema).equals(places))
         return False
 
     def settle(self, rules: str | None) -> None:
         """Note that the folder holds what the tables name and nothing more, or with None that it may not."""
-        if self.manifest.get("settled") != rules:
-            self.describe(settled=rules)
+        if self.manifest.get("settled") != (seal := rules and _seal(self.path, rules)):
+            self.describe(settled=seal)
 
     def erase(self, video: str) -> None:
         """Delete a video's frames, embeddings and all else."""

@@ -1,6 +1,5 @@
 """A backbone's features of many images, stored in chunks so that each is computed once and a pass resumes."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,11 +12,12 @@ from numpy.typing import NDArray
 from sklearn.preprocessing import normalize
 
 import lemon_core as lc
+from lemonkit.batching import batched
 from lemonkit.errors import LemonError
 from lemonkit.evaluation.pictures import Pictures, file_identity
 from lemonkit.files import atomic, key_of
 from lemonkit.images import Picture, resize
-from lemonkit.plugins.backbones import Backbone, Encoder, encoder_of
+from lemonkit.plugins.backbones import Backbone, Encoder, batch_size_on, encoder_of
 from lemonkit.plugins.evaluation import Features, Rows, WholeVideos
 from lemonkit.progress import progress_bar
 
@@ -84,8 +84,8 @@ class Extractor:
     def _computed(
         self, pictures: Iterable[Picture], depths: Sequence[int], advance: Callable[[int], None] = lambda _: None
     ) -> dict[Layer, NDArray[np.float32]]:
-        encoder, remaining, batches = self.encoder, iter(pictures), []
-        while batch := list(itertools.islice(remaining, 8 if encoder.mean.device.type == "cpu" else 128)):
+        encoder, batches = self.encoder, []
+        for batch in batched(pictures, batch_size_on(encoder.mean.device.type)):
             features, maps = encoder.outputs(encoder.pixels(batch), depths)
             if not features.isfinite().all():
                 raise LemonError(f"the backbone {self.label} gives features that are not finite")

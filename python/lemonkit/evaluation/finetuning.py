@@ -21,13 +21,13 @@ from lemonkit.evaluation.lessons import Lessons, stored_pictures
 from lemonkit.evaluation.metrics import headline
 from lemonkit.evaluation.pictures import FilePictures, StoredPictures
 from lemonkit.evaluation.problems import Classes, Pixels
-from lemonkit.evaluation.saved_heads import WEIGHTS, save_network
+from lemonkit.evaluation.saved_heads import WEIGHTS
 from lemonkit.files import discard, key_of
 from lemonkit.plugins.backbones import Backbone, Encoder
 from lemonkit.plugins.evaluation import Head, LabelledImages, Rows, Segmentation, Task
 from lemonkit.plugins.networks import Network, Reads, Shape
 from lemonkit.plugins.training import Learner
-from lemonkit.plugins.weights import load_strictly, read_weights
+from lemonkit.plugins.weights import load_strictly, read_weights, save_weights
 from lemonkit.training import PretrainOptions, Probes, Run, Validation, train_on
 
 
@@ -53,7 +53,7 @@ class WithHead(Encoder):
 
     def export(self, folder: Path) -> None:
         self.body.export(folder)
-        save_network(self.network, folder / WEIGHTS)
+        save_weights(self.network, folder / WEIGHTS)
 
 
 class Supervised(Learner):
@@ -152,11 +152,8 @@ def _validated(
         extractor = Extractor("in training", lambda: model.body, None, Path(folder))
         problem: Classes | Pixels
         if isinstance(task, Task):
-            problem = Classes(replace(task, truth=task.truth[rows]), groups[rows], extractor.features(pictures), device)
+            problem = Classes(task.subset(rows), groups[rows], extractor.features(pictures), device)
         else:
-            own, maps = (
-                replace(task, masks=[task.masks[row] for row in rows]),
-                extractor.maps(pictures, model.read_depths),
-            )
-            problem = Pixels(own, groups[rows], list(maps.values()), model.size, device)
+            maps = extractor.maps(pictures, model.read_depths)
+            problem = Pixels(task.subset(rows), groups[rows], list(maps.values()), model.size, device)
         return headline(task, problem.test(model.network, np.arange(len(rows)), quickly=True))

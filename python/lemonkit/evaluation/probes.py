@@ -28,7 +28,7 @@ SCORES, HEAD = "scores.json", "head"
 
 def load_benchmark(benchmark: Benchmark, folder: Path) -> LabelledImages:
     if not (folder.is_dir() or (folder.is_file() and folder.suffix.lower() in (".csv", ".tsv"))):
-        raise LemonError(f"{folder}: no such folder")
+        raise LemonError(f"{folder}: no such folder or table")
     return benchmark.load(folder)
 
 

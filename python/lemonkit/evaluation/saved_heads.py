@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
-from safetensors.torch import save_file
 
 from lemonkit.errors import LemonError
 from lemonkit.evaluation.features import Extractor, Loader
@@ -13,7 +12,7 @@ from lemonkit.files import copy_folder, key_of, read_manifest, write_json
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Head, Segmentation, Task
 from lemonkit.plugins.networks import Network, Shape
-from lemonkit.plugins.weights import load_strictly, read_weights
+from lemonkit.plugins.weights import load_strictly, read_weights, save_weights
 
 FORMAT = 1
 MANIFEST, WEIGHTS, BACKBONE = "head.json", "head.safetensors", "backbone"
@@ -63,11 +62,7 @@ def save_head(
     fps = task.fps if isinstance(task, Task) and network.shape.reads == "sequence" else None
     manifest = _Manifest(head.record(), task.name, list(task.classes), network.shape, fps, name, key)
     write_json(folder / MANIFEST, {"format": FORMAT, **asdict(manifest)})
-    save_network(network, folder / WEIGHTS)
-
-
-def save_network(network: Network, path: Path) -> None:
-    save_file({name: value.cpu().contiguous() for name, value in network.state_dict().items()}, path)
+    save_weights(network, folder / WEIGHTS)
 
 
 def load_head(folder: Path) -> SavedHead:

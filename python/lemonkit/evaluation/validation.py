@@ -20,7 +20,7 @@ from lemonkit.evaluation.probes import Prober, labels_key, pairings, tested_rows
 from lemonkit.evaluation.scoring import joined
 from lemonkit.files import content_key, key_of
 from lemonkit.plugins.backbones import Encoder
-from lemonkit.plugins.evaluation import LabelledImages, Rows, Segmentation, Task
+from lemonkit.plugins.evaluation import LabelledImages, Rows
 from lemonkit.training import Validation
 
 
@@ -65,17 +65,12 @@ def _without_tests(data: LabelledImages) -> LabelledImages:
     pairs = [(train, validation) for (train, _), validation in zip(data.folds, data.validation, strict=True)]
     rows: Rows = np.unique(np.concatenate([part for pair in pairs for part in pair]))
 
-    def narrowed(task: Task | Segmentation) -> Task | Segmentation:
-        if isinstance(task, Task):
-            return replace(task, truth=task.truth[rows])
-        return replace(task, masks=[task.masks[row] for row in rows])
-
     return replace(
         data,
         paths=[data.paths[row] for row in rows],
         groups=data.groups[rows],
         times=None if data.times is None else data.times[rows],
-        tasks=list(map(narrowed, data.tasks)),
+        tasks=[task.subset(rows) for task in data.tasks],
         folds=[(np.searchsorted(rows, train), np.searchsorted(rows, validation)) for train, validation in pairs],
         validation=(),
     )

@@ -8,7 +8,6 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from lemonkit.errors import LemonError
@@ -17,6 +16,7 @@ from lemonkit.images import Picture, resize
 from lemonkit.options import Options
 from lemonkit.plugins.networks import Reads
 from lemonkit.plugins.part import Part
+from lemonkit.plugins.weights import save_weights
 
 LAST_FOUR = [-4, -3, -2, -1]
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -27,6 +27,11 @@ def has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def batch_size_on(device: str) -> int:
+    """Pictures at once, where there are no gradients."""
+    return 8 if device == "cpu" else 128
 
 
 class Origin(Options):
@@ -72,7 +77,7 @@ class Encoder(nn.Module, ABC):
         if not self.origin:
             raise LemonError("an encoder can only be exported if `encoder_of` has built it")
         (folder / CONFIG).write_text(self.origin.model_dump_json(indent=2) + "\n")
-        save_file({name: own.cpu().contiguous().clone() for name, own in self.state_dict().items()}, folder / WEIGHTS)
+        save_weights(self, folder / WEIGHTS)
 
     def layers(self) -> list[list[nn.Parameter]]:
         """Every parameter, grouped from input to output, for freezing and layer-wise learning rates."""

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -37,6 +37,9 @@ class Task:
     fps: float | None = None
     components: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
+    def subset(self, rows: Rows) -> Self:
+        return replace(self, truth=self.truth[rows])
+
 
 @dataclass(frozen=True)
 class Segmentation:
@@ -51,6 +54,9 @@ class Segmentation:
     colours: Mapping[int, int] | None = None
     background: bool = True
     metrics: Sequence[str] = ("mDice", "mIoU", "precision", "recall")
+
+    def subset(self, rows: Rows) -> Self:
+        return replace(self, masks=[self.masks[row] for row in rows])
 
     def mask(self, row: int) -> NDArray[np.uint8]:
         picture = read_image(self.masks[row])

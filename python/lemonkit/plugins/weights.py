@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from lemonkit.errors import LemonError
@@ -39,6 +39,11 @@ def read_weights(path: Path) -> Weights:
         if inner := {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}:
             weights = inner
     return weights
+
+
+def save_weights(network: nn.Module, path: Path) -> None:
+    """Each tensor is copied, since safetensors refuses two that share memory."""
+    save_file({name: own.to("cpu", copy=True).contiguous() for name, own in network.state_dict().items()}, path)
 
 
 def read_safetensors(path: Path) -> Weights:

@@ -17,7 +17,7 @@ class Frames:
 
     def __init__(self, source: Path, fps: float) -> None:
         if not 0 < fps <= 120:
-            raise LemonError("fps must be above 0 and at most 120")
+            raise LemonError("--fps must be above 0 and at most 120")
         if not source.exists():
             raise LemonError(f"{source}: no such file or folder")
         self._source, self.count = source, 0

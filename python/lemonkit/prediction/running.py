@@ -1,32 +1,29 @@
 """`lemon predict` and `lemon embed`: frames stream through, and only a batch is held."""
 
-import csv
 import itertools
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
+from lemonkit.batching import batched
 from lemonkit.encoding import encode_video, need_ffmpeg
 from lemonkit.errors import LemonError
 from lemonkit.evaluation import mask_from
 from lemonkit.files import AnyPath
-from lemonkit.images import Picture
+from lemonkit.plugins.backbones import batch_size_on
 from lemonkit.prediction.folders import replacing
 from lemonkit.prediction.frames import Frames
 from lemonkit.prediction.model import Model, load_model
-from lemonkit.prediction.overlay import COLOURS, Output, Overlay, named_classes
+from lemonkit.prediction.overlay import Overlay
+from lemonkit.prediction.writing import PredictedFrame, write_each
 from lemonkit.progress import progress_bar
 from lemonkit.recipes import Recipe, load_recipe
-from lemonkit.tabular import as_text
 
-TABLE = "frames.csv"
 LEAST_PLAYBACK_FPS, LARGEST_BATCH = 5, 1024
 
 
@@ -48,14 +45,6 @@ class Embedded:
     dimensions: int
 
 
-@dataclass(frozen=True)
-class _Frame:
-    label: float | str
-    picture: Picture
-    features: np.ndarray
-    outputs: Mapping[str, Output]
-
-
 def predict(
     backbone: AnyPath,
     source: AnyPath,
@@ -75,7 +64,7 @@ def predict(
         need_ffmpeg()
     description: dict[str, object] = {"fps": fps, "classes": {name: own.classes for name, own in model.heads.items()}}
     with replacing(Path(output), "predict", description) as folder:
-        written = _written(_streamed(model, frames, batch_size, seconds), model, frames.column, folder)
+        written = write_each(_streamed(model, frames, batch_size, seconds), model, frames.column, folder)
         if (first := next(written, None)) is None:
             raise LemonError(f"{source}: has no frame that can be read")
         if overlay:
@@ -96,8 +85,8 @@ def embed(
     recipe, frames = recipe or load_recipe(), Frames(Path(source), fps)
     model = load_model(backbone, [], recipe)
     with replacing(Path(output), "embed", {"fps": fps}) as folder:
-        streamed = _streamed(model, frames, 8 if recipe.device == "cpu" else 64, [])
-        if not (features := [frame.features for frame in _written(streamed, model, frames.column, folder)]):
+        streamed = _streamed(model, frames, batch_size_on(recipe.device), [])
+        if not (features := [frame.features for frame in write_each(streamed, model, frames.column, folder)]):
             raise LemonError(f"{source}: has no frame that can be read")
         np.save(folder / "features.npy", features)
     return Embedded(Path(output), len(features), len(features[0]))
@@ -110,13 +99,13 @@ def _rate(model: Model, asked: float | None) -> float:
     return 1.0 if asked is None else asked
 
 
-def _streamed(model: Model, frames: Frames, batch_size: int, seconds: list[float]) -> Iterator[_Frame]:
+def _streamed(model: Model, frames: Frames, batch_size: int, seconds: list[float]) -> Iterator[PredictedFrame]:
     """Each batch's time is added to `seconds`."""
     if not 1 <= batch_size <= LARGEST_BATCH:
-        raise LemonError(f"the batch size must be from 1 to {LARGEST_BATCH}")
-    remaining, memories = iter(frames), model.memories()
+        raise LemonError(f"--batch-size must be from 1 to {LARGEST_BATCH}")
+    memories = model.memories()
     with progress_bar("Predicting" if model.heads else "Embedding", frames.planned) as bar:
-        while batch := list(itertools.islice(remaining, batch_size)):
+        for batch in batched(frames, batch_size):
             start = time.perf_counter()
             with torch.inference_mode():
                 features, *outputs = model(model.encoder.pixels([picture for _, picture in batch]), *memories)
@@ -126,39 +115,7 @@ def _streamed(model: Model, frames: Frames, batch_size: int, seconds: list[float
                     name: mask_from(values[row], picture.shape[:2]) if head.segments else values[row].cpu().numpy()
                     for (name, head), values in zip(model.heads.items(), outputs, strict=False)
                 }
-                done.append(_Frame(label, picture, features[row].cpu().numpy(), own))
+                done.append(PredictedFrame(label, picture, features[row].cpu().numpy(), own))
             seconds.append(time.perf_counter() - start)
             bar.advance(len(batch))
             yield from done
-
-
-def _written(frames: Iterator[_Frame], model: Model, column: str, folder: Path) -> Iterator[_Frame]:
-    """Passes the frames on, once each has its row and its masks."""
-    headings = ["frame", column]
-    for name, head in model.heads.items():
-        headings += [name, *(f"{name}: {own}" for own in head.classes)]
-        if head.segments:
-            (folder / "masks" / name).mkdir(parents=True)
-    with (folder / TABLE).open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        table = csv.writer(file)
-        table.writerow(map(as_text, headings))
-        for number, frame in enumerate(frames):
-            cells: list[Any] = [number, frame.label]
-            for name, head in model.heads.items():
-                shares = output = frame.outputs[name]
-                if head.segments:
-                    cells.append(f"masks/{name}/{number:06d}.png")
-                    _save_mask(output, folder / cells[-1])
-                    shares = np.bincount(output.ravel().astype(np.intp), minlength=len(head.classes)) / output.size
-                else:
-                    cells.append(";".join(head.classes[own] for own in named_classes(head, output)))
-                cells += [round(float(share), 4) for share in shares]
-            table.writerow(map(as_text, cells))
-            yield frame
-
-
-def _save_mask(mask: Output, path: Path) -> None:
-    """Its values are the classes, and its palette makes them visible."""
-    image = Image.fromarray(mask)
-    image.putpalette(bytes(3) + COLOURS[np.arange(1, 256) % len(COLOURS)].tobytes())
-    image.save(path, compress_level=1)

@@ -105,7 +105,7 @@ class Recipe(Options):
         settings = self.model_dump(mode="json", exclude_none=True)
         for kind, names in self._in_use().items():
             parts = [self.part(CONTRACTS[kind], name) for _, name in names]
-            settings[kind] = {
+            settings[kind] |= {
                 part.name: own for part in parts if (own := part.model_dump(mode="json", exclude_none=True))
             }
         return {key: value for key, value in settings.items() if value != {}}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 
+from lemonkit.curation.visits import WITHDRAWN
 from lemonkit.dataset import Dataset
 from lemonkit.evaluation import BenchmarkResult, LabelFree
 from lemonkit.files import atomic
@@ -23,13 +24,14 @@ def write_report(
     benchmark: BenchmarkResult | None,
     note: str | None = None,
 ) -> None:
+    sources, usable = dataset.sources.select(["video", "error"]).to_pylist(), set(dataset.videos["video"].to_pylist())
     write_page(
         path,
         "report.html",
         note=note,
         counts=dataset.counts(),
         footage=sum(dataset.videos["duration"].to_pylist()),
-        unreadable=dataset.sources["video"].null_count,
+        unreadable=sum(row["error"] not in (None, WITHDRAWN) and row["video"] not in usable for row in sources),
         funnel=curation.funnel(dataset),
         timelines=curation.timelines(dataset),
         balance=curation.balance(dataset),

@@ -84,11 +84,10 @@ def funnel(dataset: Dataset) -> list[Stage]:
 def timelines(dataset: Dataset) -> list[Timeline]:
     frames = dataset.frames
     states = pc.index_in(frames["reason"], pa.array(STATES[:-1])).fill_null(len(STATES) - 1).to_numpy()
-    owners = pc.index_in(frames["video"], dataset.videos["video"]).to_numpy()
     times = frames["time"].to_numpy()
     lines = []
     for number, video in enumerate(dataset.videos.slice(0, MOST_TIMELINES).to_pylist()):
-        rows = slice(*np.searchsorted(owners, [number, number + 1]))
+        rows = dataset.rows_of(number)
         duration = max(video["duration"], times[rows].max(initial=0)) or 1
         kept = int((states[rows] < len(STATES) - 1).sum())
         spans = _spans(states[rows], 100 * times[rows] / duration)

@@ -26,12 +26,12 @@ class TrainingFrames:
     shards: Sequence[str]
 
     def write_index(self, dataset: Dataset) -> None:
-        if not self.folder.exists():
-            kept = dataset.rows("kept")
-            with atomic(self.folder) as folder:
-                folder.mkdir()
-                np.save(folder / "anchors.npy", np.searchsorted(kept, dataset.rows("selected")))
-                np.save(folder / "places.npy", dataset.images(kept).places)
+        """Anew at each start, since a shard may have been made again."""
+        kept = dataset.rows("kept")
+        with atomic(self.folder) as folder:
+            folder.mkdir()
+            np.save(folder / "anchors.npy", np.searchsorted(kept, dataset.rows("selected")))
+            np.save(folder / "places.npy", dataset.images(kept).places)
 
     @property
     def images(self) -> FrameImages:

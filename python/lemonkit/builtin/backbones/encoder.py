@@ -8,13 +8,13 @@ from typing import Any
 
 import timm
 import torch
-from safetensors.torch import save_file
 from timm.models import group_parameters
 from timm.models.metaformer import StarReLU
 from torch import Tensor, nn
 
 from lemonkit.plugins.backbones import Encoder
 from lemonkit.plugins.networks import Reads
+from lemonkit.plugins.weights import save_weights
 
 DROP_PATHS = ("drop_path", "drop_path1", "drop_path2")
 # In an exported config: the model is timm's, but with ReLU for StarReLU.
@@ -124,5 +124,4 @@ class TimmEncoder(Encoder):
             "pretrained_cfg": {"num_classes": 0, **preprocessing, **{k: source[k] for k in inherited if k in source}},
         } | ({PLAIN_RELU: True} if PLAIN_RELU in source else {})
         (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
-        weights = {name: value.cpu().contiguous() for name, value in self.model.state_dict().items()}
-        save_file(weights, folder / "model.safetensors")
+        save_weights(self.model, folder / "model.safetensors")

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 from sklearn.model_selection import LeaveOneGroupOut
 
 from lemonkit.builtin.benchmarks.finding import find, numbered, shortfall, stills_in_folder, visible
 from lemonkit.builtin.benchmarks.splits import rows_by_video
 from lemonkit.errors import LemonError
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Task, Truth
-from lemonkit.tabular import read_json_table
+from lemonkit.tabular import read_json_as
 
 # A task's name in the label files, its place in an annotation, and whether a frame may have several.
 TASKS = {"tool": ("instrument", 1, True), "verb": ("verb", 7, True), "phase": ("phase", 14, False)}
@@ -80,7 +80,7 @@ def _read_all(folder: Path, kinds: dict[str, tuple[str, int, bool]]) -> tuple[li
     files = numbered(file for file in visible(find(folder, "labels")) if file.suffix.lower() == ".json")
     if len(files) < 2:
         raise LemonError(f"{folder}: expected labels/VIDnn.json for at least two videos, found {len(files)}")
-    labels, pictures = {file: _read(file) for file in files.values()}, find(folder, "videos")
+    labels, pictures = {file: read_json_as(file, _LabelFile) for file in files.values()}, find(folder, "videos")
     paths: list[Path] = []
     for file, video in labels.items():
         frames = sorted(video.annotations)
@@ -104,15 +104,6 @@ def _with_components(task: Task, folder: Path) -> Task:
         name: [",".join(own[place] for place in places) for own in words] for name, places in COMPONENTS.items()
     }
     return replace(task, metrics=("mAP", "video mAP"), components=components)
-
-
-def _read(file: Path) -> _LabelFile:
-    try:
-        return _LabelFile.model_validate(read_json_table(file))
-    except ValidationError as invalid:
-        mistake = invalid.errors()[0]
-        where = ".".join(map(str, mistake["loc"]))
-        raise LemonError(f"{file}: not a CholecT50 label file: {where} {mistake['msg']}") from None
 
 
 def _truth(file: Path, video: _LabelFile, task: str, place: int, classes: int) -> Truth:

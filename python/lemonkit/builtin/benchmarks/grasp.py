@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from lemonkit.builtin.benchmarks.finding import find, shortfall
 from lemonkit.errors import LemonError
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Task, Truth
-from lemonkit.tabular import read_json_table
+from lemonkit.tabular import read_json_as
 
 TOOLS = (
     "Bipolar Forceps",
@@ -53,11 +53,7 @@ class Grasp(Benchmark):
 
 def _read(file: Path, frames: Path) -> tuple[list[Path], Truth]:
     """A keyframe with no instance shows no tool."""
-    try:
-        listed = _ShortTerm.model_validate(read_json_table(file))
-    except ValidationError as invalid:
-        mistake = invalid.errors()[0]
-        raise LemonError(f"{file}: {'.'.join(map(str, mistake['loc']))}: {mistake['msg']}") from None
+    listed = read_json_as(file, _ShortTerm)
     paths = [frames / image.file_name for image in listed.images]
     if missing := [(number, path) for number, path in enumerate(paths) if not os.path.isfile(path)]:  # noqa: PTH113
         raise LemonError("{}: images.{} has no file {}".format(file, *missing[0]))

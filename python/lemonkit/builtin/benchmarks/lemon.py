@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, Field, PositiveInt, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, PositiveInt
 
 from lemonkit.builtin.benchmarks.finding import find, look_for, shortfall
 from lemonkit.errors import LemonError
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Task, WholeVideos
 from lemonkit.plugins.labels import PROCEDURES
-from lemonkit.tabular import read_json_table
+from lemonkit.tabular import read_json_as
 
 SPLIT_FILE = "video_classification_validation_testing_set.json"
 SPLIT_HINT = "it is in task_annotation/ at commit d9ba236 of LEMON's repository"
@@ -35,12 +35,8 @@ class Lemon(Benchmark):
 
     def load(self, folder: Path) -> LabelledImages:
         labels, split_file = find(folder, "labels.json"), look_for(folder, "split.json")
-        try:
-            listed = TypeAdapter(list[_Video]).validate_python(read_json_table(file := labels))
-            split = _Split.model_validate(read_json_table(file := split_file or find(folder, SPLIT_FILE, SPLIT_HINT)))
-        except ValidationError as invalid:
-            mistake = invalid.errors()[0]
-            raise LemonError(f"{file}: {'.'.join(map(str, mistake['loc']))}: {mistake['msg']}") from None
+        listed = read_json_as(labels, list[_Video])
+        split = read_json_as(split_file or find(folder, SPLIT_FILE, SPLIT_HINT), _Split)
         for number, video in enumerate(listed, 1):
             if unknown := set(video.procedures) - set(PROCEDURES):
                 raise LemonError(f"{labels}, item {number}: unknown procedure {min(unknown)!r}")

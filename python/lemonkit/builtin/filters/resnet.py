@@ -10,7 +10,6 @@ import timm
 import torch
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, PositiveInt
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 import lemon_core as lc
@@ -30,7 +29,7 @@ from lemonkit.plugins.filters import (
     VideoFilter,
 )
 from lemonkit.plugins.part import ModelPath
-from lemonkit.plugins.weights import load_strictly, read_weights
+from lemonkit.plugins.weights import load_strictly, read_weights, save_weights
 from lemonkit.progress import progress_bar
 
 BATCH_SIZE = 16
@@ -91,7 +90,7 @@ class _Classifier(Filter):
                     right += int((logits.argmax(1).cpu() == truth).sum())
                     bar.advance()
         with atomic(output) as partial:
-            save_file({name: value.cpu().contiguous() for name, value in network.state_dict().items()}, partial)
+            save_weights(network, partial)
         return {"accuracy on the training examples": right / len(files)}
 
 

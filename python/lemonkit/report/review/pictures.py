@@ -3,7 +3,7 @@
 import numpy as np
 
 from lemonkit.curation.footage import Footage, open_footage
-from lemonkit.curation.inputs import GONE, UNREADABLE, is_unchanged
+from lemonkit.curation.probing import GONE, UNREADABLE, is_unchanged
 from lemonkit.dataset import Dataset, read_sources
 from lemonkit.errors import LemonError
 from lemonkit.images import Picture, bounds, encode_jpeg
