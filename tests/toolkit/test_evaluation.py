@@ -114,7 +114,7 @@ def test_cholect50_leaves_one_video_out(real_data):
     [
         ({"7": [[0] * 15]}, "VID01.json: frame 7 has no image"),
         ({"0": [[0, 4] + [0] * 13]}, "VID01.json: frame 0 has the unknown tool 4"),
-        ({"0": [[0, 0]]}, "VID01.json: not a CholecT50 label file"),
+        ({"0": [[0, 0]]}, "VID01.json: annotations.0.0: List should have at least 15"),
     ],
 )
 def test_cholect50_names_what_is_wrong(tmp_path, annotations, message):

@@ -75,7 +75,7 @@ class DatasetWriter:
 
     def listed_videos(self) -> set[str]:
         with suppress(*UNREADABLE):
-            return set(pq.read_table(self.path / "videos.parquet", columns=["video"])["video"].to_pylist())
+            return set(pq.read_table(self.path / "videos.parquet")["video"].to_pylist())
         return set()
 
     def has_places(self, places: pa.Table) -> bool:
