@@ -7,7 +7,7 @@ import pickle
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from importlib import metadata
 from typing import Any, TypeVar
@@ -31,7 +31,7 @@ from lemonkit.progress import notice
 Result = TypeVar("Result")
 Versions = dict[str, str]
 CPUS_A_MODEL = 2  # without GPUs: embedding is half of a video's work, and its task waits meanwhile
-ANSWER_WAIT, MODEL_WAIT = 180, 600  # seconds for which one model worker may be away, and all
+FIRST_WAIT, MODEL_WAIT = 30, 600  # seconds for which one model worker may be away, and all
 
 
 @contextmanager
@@ -150,10 +150,12 @@ class _Distant(Embedder):
     def _ask(self, method: str, *arguments: Any) -> Any:
         import ray
 
-        deadline = time.monotonic() + MODEL_WAIT
+        deadline, patience = time.monotonic() + MODEL_WAIT, FIRST_WAIT
         while time.monotonic() < deadline:
-            with suppress(ray.exceptions.RayError):
-                return _result_of(getattr(self._models[0], method).remote(*arguments), ANSWER_WAIT)
+            try:
+                return _result_of(getattr(self._models[0], method).remote(*arguments), patience)
+            except ray.exceptions.RayError as error:
+                patience *= 2 if isinstance(error, TimeoutError) else 1  # it may only be busy
             self._models.append(self._models.pop(0))
             time.sleep(1)
         raise LemonError(f"no model worker has answered for {MODEL_WAIT} s; run the command again to resume")
