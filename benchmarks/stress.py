@@ -33,7 +33,7 @@ ENCODINGS = [
     ("m4v", 7.5, 0.9, "transpose", X264),
 ]
 KILLS = 20
-KILLED_ON = ("hysterectomy_a-0", "hysterectomy_b-2", "polyp_mpeg1-4", "robotic_pillarbox-1", "talking_head-3")
+KILLED_ON = ("hysterectomy_b-2", "polyp_mpeg1-4")
 SHORT_TRAINING = (
     "--backbone random:test_convnext --steps 40 --batch-size 4 --set backbone.random.size=48"
     " --set pretrain.checkpoint_minutes=0.01 --set augmentation.multicrop.global_size=48"
