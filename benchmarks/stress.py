@@ -4,6 +4,7 @@ python benchmarks/stress.py sizes [OPTIONS OF lemon run]
 python benchmarks/stress.py kills
 """
 
+import itertools
 import json
 import random
 import subprocess
@@ -79,7 +80,7 @@ def sizes(options: list[str], scratch: Path) -> None:
         print_row([name, *counts, data["selected"], *(f"{own:.1f}" for own in minutes), f"{peak / 1e9:.2f}"])
 
 
-def kills(scratch: Path) -> None:
+def kills(scratch: Path, trials: range = range(KILLS)) -> None:
     """Each trial starts from nothing. Its moment is drawn from one twentieth of a whole run, after the imports."""
     videos = [file for file in sorted(archive().iterdir()) if file.stem in KILLED_ON]
 
@@ -100,14 +101,19 @@ def kills(scratch: Path) -> None:
     assert whole.wait() == 0
     length, chance = time.monotonic() - start, random.Random(0)
     print_header("Killed at, s", "While", "Same data set", "Same weights")
-    for name in map(str, range(KILLS)):
-        moment, process = (int(name) + chance.random()) / KILLS * length, started(name)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(moment)
-        process.kill()
+    for trial in trials:
+        for attempt in itertools.count():
+            name, moment = f"{trial}-{attempt}", (trial + chance.random()) / KILLS * length
+            process, start = started(name), time.monotonic()
+            try:
+                assert process.wait(moment) == 0
+                length = time.monotonic() - start  # it ended first, so the machine has become faster
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+                break
         marks = {"training": "training", "backbone": "evaluating", "report.html": "ending"}
         stage = ["curating", *(stage for mark, stage in marks.items() if (scratch / name / mark).exists())][-1]
-        stage = stage if process.wait() else "not killed: it had ended"
         subprocess.run(command(name), capture_output=True, check=True)
         same = [contents(name, part) == contents("whole", part) for part in ("dataset", "last")]
         print_row([f"{moment:.1f}", stage, *same])
