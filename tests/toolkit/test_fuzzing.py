@@ -25,8 +25,12 @@ def test_mutated_files_are_read_or_refused(name, tmp_path):
     [
         (f"recipe = {'9' * 5000}", "not valid TOML"),
         ('benchmarks.folder = "x"\ncomparison.a = { grid = {}, baseline.head = "knn", setings = {} }', "'settings'?"),
+        (
+            f'benchmarks.folder = "x"\nbaseline.head = "knn"\nsettings.pretrain.backbone = "{"a" * 300}"',
+            "unknown backbone",
+        ),
     ],
-    ids=["long-number", "nested-key"],
+    ids=["long-number", "nested-key", "long-name"],
 )
 def test_found_in_toml(tmp_path, text, words):
     (tmp_path / "grid.toml").write_text(text)
@@ -63,6 +67,13 @@ def test_found_in_a_data_set(curated):
     for name, content in (verdicts, "true"), (verdicts, "[" * 3000), ("sources.parquet", "PAR1"):
         miniatures.save(data / name, content)
         assert f"{data / name}: " in error_of(*arguments)
+
+
+def test_one_changed_letter_in_a_table_is_noticed(curated):
+    arguments, data = curated
+    table = data / "sources.parquet"
+    table.write_bytes(table.read_bytes().replace(b"clip.mp4", b"clap.mp4"))
+    assert f"{table}: damaged" in error_of(*arguments)
 
 
 @pytest.mark.parametrize("lost", ["dataset.json", "frames.parquet"])

@@ -154,7 +154,8 @@ class Dataset:
         path = self.path / f"{name}.parquet"
         with path.open("rb") as file:
             try:
-                table = pq.ParquetFile(file, pre_buffer=False, **reading).read(columns, use_threads=False)
+                stored = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True, **reading)
+                table = stored.read(columns, use_threads=False)
             except (pa.ArrowException, OSError, ValueError) as error:
                 raise LemonError(f"{path}: damaged: {error}") from None
         return completed(table, schema if columns is None else pa.schema(map(schema.field, columns)))

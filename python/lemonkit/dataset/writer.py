@@ -1,5 +1,6 @@
 """Creates and updates a data set."""
 
+import functools
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -27,6 +28,7 @@ from lemonkit.errors import LemonError
 from lemonkit.files import atomic, discard, key_of, read_manifest, write_json
 
 UNREADABLE = (OSError, KeyError, ValueError, TypeError, pa.ArrowException)
+_read_table = functools.partial(pq.read_table, page_checksum_verification=True)
 
 
 def read_sources(path: Path) -> tuple[list[Source], Catalogue]:
@@ -39,7 +41,7 @@ def read_sources(path: Path) -> tuple[list[Source], Catalogue]:
         return [], Catalogue()
     with (path / "sources.parquet").open("rb") as file:
         try:
-            table = pq.ParquetFile(file).read(use_threads=False)
+            table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
             catalogue = json.loads((table.schema.metadata or {}).get(b"catalogue", "{}"))
             return [Source.from_row(row) for row in table.to_pylist()], Catalogue(**catalogue)
         except UNREADABLE as error:
@@ -50,14 +52,14 @@ def settled_videos(path: Path, rules: str) -> dict[str, dict[str, Any]]:
     """The case and labels of each video, if all are whole as these rules left them. Otherwise nothing."""
     with suppress(*UNREADABLE):
         if (settled := read_manifest(path / MANIFEST, FORMAT).get("settled")) and settled == _seal(path, rules):
-            rows = pq.read_table(path / "videos.parquet", columns=["video", "case", "procedures", "robotic"])
+            rows = _read_table(path / "videos.parquet", columns=["video", "case", "procedures", "robotic"])
             return {row.pop("video"): row for row in rows.to_pylist()}
     return {}
 
 
 def _seal(path: Path, rules: str) -> str:
     """The files' sizes are in it, so a copy that was cut short breaks it."""
-    table = pq.read_table(path / "videos.parquet", columns=["mask", "embeddings", "shard"])
+    table = _read_table(path / "videos.parquet", columns=["mask", "embeddings", "shard"])
     names = ["frames.parquet", *(name for column in table.columns for name in column.drop_null().to_pylist())]
     return key_of(rules, sum(os.stat(f"{path}/{name}").st_size for name in names))  # noqa: PTH116 (Path is slow)
 
@@ -75,13 +77,13 @@ class DatasetWriter:
 
     def listed_videos(self) -> set[str]:
         with suppress(*UNREADABLE):
-            return set(pq.read_table(self.path / "videos.parquet")["video"].to_pylist())
+            return set(_read_table(self.path / "videos.parquet")["video"].to_pylist())
         return set()
 
     def has_places(self, places: pa.Table) -> bool:
         """Whether the tables can be read, and give these offsets and lengths."""
         with suppress(*UNREADABLE):
-            stored = pq.read_table(self.path / "frames.parquet", columns=places.column_names)
+            stored = _read_table(self.path / "frames.parquet", columns=places.column_names)
             return bool(self.listed_videos() and stored.cast(places.schema).equals(places))
         return False
 
@@ -118,4 +120,4 @@ class DatasetWriter:
 
     def _write(self, name: str, table: pa.Table) -> None:
         with atomic(self.path / f"{name}.parquet") as partial:
-            pq.write_table(table, partial)
+            pq.write_table(table, partial, write_page_checksum=True)

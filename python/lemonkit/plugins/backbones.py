@@ -1,5 +1,6 @@
 """Backbones: networks that turn a picture into a feature vector."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -153,11 +154,11 @@ class Backbone(Part):
         """
         options = options or {}
         plugin, colon, model = name.partition(":")
-        if (Path(name) / CONFIG).is_file():
+        if os.path.isfile(Path(name) / CONFIG):  # noqa: PTH113 (it takes any name)
             if stored_origin(Path(name)):
                 return cls.create("saved", {"model": name})
             return cls.create("timm", {**options.get("timm", {}), "model": f"local-dir:{name}"})
-        if Path(name).is_file():
+        if os.path.isfile(name):  # noqa: PTH113
             return cls.create("file", {**options.get("file", {}), "model": name})
         if colon:
             return cls.create(plugin, {**options.get(plugin, {}), "model": model})
