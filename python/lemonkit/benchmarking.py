@@ -19,9 +19,7 @@ from lemonkit.files import AnyPath
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages
 from lemonkit.recipes import Recipe
-from lemonkit.training import (
-    Validation,
-)
+from lemonkit.training import Validation
 
 
 def load_labelled(recipe: Recipe, benchmark: str, data: AnyPath) -> LabelledImages:
