@@ -19,9 +19,10 @@ import pyarrow.parquet as pq
 
 from common import print_header, print_row
 from lemonkit.curation.labelling import Guesser
-from lemonkit.dataset import DatasetWriter, read_sources
+from lemonkit.dataset import DatasetWriter, Review, read_sources, stored_settings
 from lemonkit.files import key_of
 from lemonkit.plugins.filters import Filter
+from lemonkit.recipes import load_recipe
 
 LEMON = [sys.executable, "-m", "lemonkit"]
 CURATION = ["--set", "curate.embedder=random:test_vit", "--set", 'curate.filters=["titles", "blank"]']
@@ -56,7 +57,8 @@ def synthesise(folder: Path, count: int) -> None:
     pq.write_table(pa.Table.from_pylist(rows, table.schema), dataset / "videos.parquet")
     frames = pq.read_table(dataset / "frames.parquet").take(np.tile(np.arange(FRAMES), count))
     frames = frames.set_column(0, "video", pa.array(ids).take(np.arange(count).repeat(FRAMES)))
-    pq.write_table(frames, dataset / "frames.parquet")
+    pq.write_table(frames, dataset / "frames.parquet", write_page_checksum=True)
+    DatasetWriter(dataset).settle(load_recipe(settings=stored_settings(dataset)).curation().rules(Review(dataset)))
 
 
 def own_memory(process: psutil.Process) -> int:
