@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
@@ -129,6 +130,15 @@ def cluster(saboteur):
             cluster.shutdown()
 
 
+def commands_and_listening_addresses():
+    commands, sockets = [], []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # Ray's helpers come and go
+            commands.append(" ".join(process.cmdline()))
+            sockets += [own for own in process.net_connections() if own.status == "LISTEN"]
+    return commands, [ipaddress.ip_address(own.laddr.ip.removeprefix("::ffff:")) for own in sockets]
+
+
 def test_ray_loses_and_repeats_nothing_when_a_worker_a_node_and_the_driver_die(
     clips, expected, saboteur, cluster, tmp_path, monkeypatch
 ):
@@ -137,12 +147,11 @@ def test_ray_loses_and_repeats_nothing_when_a_worker_a_node_and_the_driver_die(
     with subprocess.Popen([*LEMON, "curate", *good(clips), "-o", tmp_path / "out", *on_ray, *LIGHT]) as driver:
         try:
             saboteur.wait_for(lambda decodes: len(decodes) == 2, driver)
-            family = psutil.Process().children(recursive=True)
-            sockets = [own for process in family for own in process.net_connections() if own.status == "LISTEN"]
-            addresses = [ipaddress.ip_address(own.laddr.ip.removeprefix("::ffff:")) for own in sockets]
+            commands, addresses = commands_and_listening_addresses()
             assert addresses
             assert all(address.is_loopback for address in addresses)
-            assert not any("dashboard.py" in " ".join(process.cmdline()) for process in family)
+            assert any("raylet" in command for command in commands)
+            assert not any("dashboard.py" in command for command in commands)
 
             os.kill(saboteur.decodes()[0][1], signal.SIGKILL)
             saboteur.wait_for(lambda decodes: len(decodes) == 3, driver)
