@@ -23,8 +23,8 @@ from lemonkit.dataset import DatasetWriter, Review, read_sources, stored_setting
 from lemonkit.files import key_of
 from lemonkit.plugins.filters import Filter
 from lemonkit.recipes import load_recipe
+from usage import LEMON
 
-LEMON = [sys.executable, "-m", "lemonkit"]
 CURATION = ["--set", "curate.embedder=random:test_vit", "--set", 'curate.filters=["titles", "blank"]']
 CURATION += ["--set", "curate.select.share=1", "--set", "curate.select.duplicate_threshold=1"]
 TRAINING = "--backbone random:test_vit --steps 100000 --batch-size 4 --set backbone.random.size=64"

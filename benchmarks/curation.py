@@ -4,13 +4,11 @@ python benchmarks/curation.py
 """
 
 import functools
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from subprocess import DEVNULL
 
 import onnxruntime
 
@@ -18,6 +16,7 @@ import lemonkit
 from common import print_header, print_row, real_data
 from lemonkit.children import Child
 from lemonkit.plugins.backbones import Encoder
+from usage import usage_of
 
 TIMED = {
     "Waiting for the decoder": [(Child, "call")],
@@ -59,14 +58,11 @@ def memory(scratch: Path) -> None:
         (folder := scratch / str(count)).mkdir()
         for number in range(count):
             (folder / f"{number}.mp4").write_bytes(clip + bytes(number))
-        command = [sys.executable, "-m", "lemonkit", "curate", folder, "-o", folder / "dataset"]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-        print_row([count, f"{usage.ru_maxrss / 1000:,.0f}"])
+        usage = usage_of(["curate", folder, "-o", folder / "dataset"], stdout=DEVNULL, stderr=DEVNULL)
+        print_row([count, f"{usage.peak_bytes / 1e6:,.0f}"])
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        memory(Path(scratch))  # first, since a child's peak starts at its parent's
+        memory(Path(scratch))
         time_shares(Path(scratch))

@@ -11,14 +11,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from common import INPUTS, print_header, print_row, real_data
+from usage import LEMON, usage_of
 
-LEMON = [sys.executable, "-m", "lemonkit"]
 X264 = "-c:v libx264 -preset ultrafast -crf 24"
 # Each has its own view of the picture, so that the copies are not all near-duplicates.
 ENCODINGS = [
@@ -63,21 +60,12 @@ def sizes(options: list[str], scratch: Path) -> None:
     inputs = {"ten times": archive(), "normal": real_data() / "videos"}
     print_header("Footage", "Files", "Set aside", "Sampled", "Selected", "Minutes", "CPU minutes", "Peak memory, GB")
     for name, videos in inputs.items():
-        start, peak = time.monotonic(), 0
         with (scratch / "results.json").open("w") as results:
-            run = psutil.Popen([*LEMON, "run", videos, "-o", scratch / name, "--json", *options], stdout=results)
-        seconds: dict[int, float] = {}
-        while run.poll() is None:
-            with suppress(psutil.Error):
-                family = [run, *run.children(recursive=True)]
-                peak = max(peak, sum(process.memory_info().rss for process in family))
-                seconds |= {process.pid: sum(process.cpu_times()[:2]) for process in family}
-            time.sleep(0.5)
-        assert run.returncode == 0
+            usage = usage_of(["run", videos, "-o", scratch / name, "--json", *options], stdout=results)
         data = json.loads((scratch / "results.json").read_text())["dataset"]
         counts = len(data["files"]), sum(bool(file["error"]) for file in data["files"]), data["sampled"]
-        minutes = (time.monotonic() - start) / 60, sum(seconds.values()) / 60
-        print_row([name, *counts, data["selected"], *(f"{own:.1f}" for own in minutes), f"{peak / 1e9:.2f}"])
+        minutes = f"{usage.seconds / 60:.1f}", f"{usage.cpu_seconds / 60:.1f}"
+        print_row([name, *counts, data["selected"], *minutes, f"{usage.peak_bytes / 1e9:.2f}"])
 
 
 def kills(scratch: Path, trials: range = range(KILLS)) -> None:
