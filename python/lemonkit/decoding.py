@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 import lemon_core as lc
 from lemonkit.children import Child, Children, LostError
 from lemonkit.errors import LemonError
+from lemonkit.progress import notice
 
 Result = TypeVar("Result")
 Damage = list[tuple[float, float]]
 PATIENCE, DEFAULT_PATIENCE = "LEMON_DECODER_PATIENCE", 120
 SLOWEST_READING = 5e6  # bytes a second; some containers are read whole before their first frame
+SPANS_NAMED = 3
 
 _decoders = Children({"PYTHONWARNINGS": "ignore", "OPENBLAS_NUM_THREADS": "1"})
 _frames: list[lc.FrameIterator] = []  # in a decoder: the stream that it has open
@@ -30,17 +32,55 @@ def decode(function: Callable[..., Result], path: Path, *arguments: Any) -> Resu
         return decoder.call(function, path.absolute(), *arguments, patience=patience)
 
 
-def stream(function: Callable[..., lc.FrameIterator], path: Path, *arguments: Any) -> Generator[lc.Frame, None, Damage]:
-    """The same for one that gives frames. The generator returns the damaged spans."""
+class Stream(Iterator[lc.Frame]):
+    """The same for one that gives frames. `planned` and `damage` are as in lemon_core's FrameIterator."""
+
+    def __init__(self, function: Callable[..., lc.FrameIterator], path: Path, *arguments: Any) -> None:
+        self._answers = _answers(function, path, arguments)
+        self.planned: int = next(self._answers)
+        self.damage: Damage = []
+
+    def __next__(self) -> lc.Frame:
+        for answer in self._answers:
+            if isinstance(answer, lc.Frame):
+                return answer
+            self.damage = answer
+        raise StopIteration
+
+
+@contextmanager
+def needed(path: Path | str, advice: str = "") -> Iterator[None]:
+    """Turns a VideoError into the error that users read."""
+    try:
+        yield
+    except lc.VideoError as error:
+        raise LemonError(f"{path}: {error.cause}{advice}") from None
+
+
+def notice_damage(path: Path, damage: Damage) -> None:
+    if damage:
+        notice(f"{path}: {describe_damage(damage)}; what could be saved is used")
+
+
+def describe_damage(damage: Damage) -> str:
+    spans = [f"{start:.1f}-{end:.1f} s" for start, end in damage[:SPANS_NAMED]]
+    more = f", and {len(damage) - len(spans)} more" if len(damage) > len(spans) else ""
+    return f"damaged at {', '.join(spans)}{more}"
+
+
+def _answers(function: Callable[..., lc.FrameIterator], path: Path, arguments: tuple[Any, ...]) -> Iterator[Any]:
+    """The planned count, each frame, and then the damage. Dropping this frees the decoder."""
     with _decoder(path) as (decoder, patience):
-        decoder.call(_open, function, path.absolute(), *arguments, patience=patience)
+        yield decoder.call(_open, function, path.absolute(), *arguments, patience=patience)
         while isinstance(answer := decoder.call(_next, patience=patience), lc.Frame):
             yield answer
-        return answer
+        yield answer
 
 
 @contextmanager
 def _decoder(path: Path) -> Iterator[tuple[Child, float]]:
+    if not lc.HAS_VIDEO:
+        raise _explained(lc.VideoError, path, "this build of lemonkit has no video support")
     patience = _patience()
     with suppress(OSError):
         patience += path.stat().st_size / SLOWEST_READING
@@ -66,9 +106,10 @@ def _explained(kind: type[lc.VideoError], path: Path, cause: str) -> lc.VideoErr
     return error
 
 
-def _open(function: Callable[..., lc.FrameIterator], *arguments: Any) -> None:
+def _open(function: Callable[..., lc.FrameIterator], *arguments: Any) -> int:
     _frames.clear()
     _frames.append(function(*arguments))
+    return _frames[0].planned
 
 
 def _next() -> lc.Frame | Damage:

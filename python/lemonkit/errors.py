@@ -11,6 +11,7 @@ class LemonError(Exception):
 def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """The end of a message about an unknown name."""
     names = sorted(known)
-    if close := difflib.get_close_matches(name, names, n=1, cutoff=cutoff):
-        return f"did you mean {close[0]!r}?"
+    by_folded = {own.casefold(): own for own in names}
+    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff):
+        return f"did you mean {by_folded[close[0]]!r}?"
     return f"choose from {', '.join(names)}" if names else "there are none"

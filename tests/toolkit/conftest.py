@@ -45,5 +45,5 @@ def no_models(monkeypatch):
 
 @pytest.fixture
 def no_decoding(monkeypatch):
-    for name in "stream", "storyboard":
+    for name in "Stream", "storyboard":
         monkeypatch.setattr(footage, name, lambda *_: pytest.fail("a video was decoded"))

@@ -104,6 +104,11 @@ def test_a_video_that_crashes_or_hangs_the_decoder_is_set_aside(clips, expected,
     assert_bad_ones_are_set_aside(clips, tmp_path / "out", expected, monkeypatch)
 
 
+def test_embedding_a_video_that_crashes_the_decoder_names_it(clips, saboteur, tmp_path):
+    error = error_of("embed", "random:test_vit", clips / "crash.mp4", "-o", tmp_path / "out")
+    assert f"crash.mp4: {BAD['crash']}" in error
+
+
 def test_local_workers_make_the_same_data_set_though_one_is_killed(clips, expected, saboteur, tmp_path):
     saboteur.hold("b")
     with subprocess.Popen(

@@ -1,7 +1,5 @@
 """Takes each cell of a grid through its stages. What cells have in common is done once."""
 
-import os
-import shutil
 from pathlib import Path
 
 from lemonkit import pipeline
@@ -9,9 +7,9 @@ from lemonkit.ablation.grid import UNTRAINED, Cell, Design, read_designs
 from lemonkit.ablation.table import Ablation, Finding, tabulate
 from lemonkit.ablation.writing import write_tables
 from lemonkit.benchmarking import near_duplicates
-from lemonkit.dataset import Dataset, is_dataset
+from lemonkit.dataset import Dataset, is_dataset, link_dataset
 from lemonkit.evaluation import Extractor, Prober, summarise
-from lemonkit.files import LOCK, AnyPath, atomic, locked
+from lemonkit.files import AnyPath, locked
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.progress import notice
 from lemonkit.recipes import Recipe
@@ -71,20 +69,8 @@ class _Runner:
         if key not in self._datasets:
             path, recipe = self._folder / key, self._design.curation(name)
             if self._datasets and not is_dataset(path):
-                _linked(next(iter(self._datasets.values())).path, path)
+                # A variant starts from another's steps, and redoes those that differ.
+                link_dataset(next(iter(self._datasets.values())).path, path)
             curated = pipeline.curate(grid.inputs, path, recipe, table=grid.table, case_pattern=grid.case_pattern)
             self._datasets[key] = curated
         return self._datasets[key]
-
-
-def _linked(source: Path, target: Path) -> None:
-    """A variant starts from another's steps, and redoes those that differ. No file is ever changed in place."""
-
-    def link(file: str, place: str) -> None:
-        try:
-            os.link(file, place)
-        except OSError:
-            shutil.copy2(file, place)
-
-    with atomic(target) as partial:
-        shutil.copytree(source, partial, ignore=shutil.ignore_patterns(f"*{LOCK}", "runs"), copy_function=link)

@@ -75,13 +75,13 @@ def _groups(title: str, videos: list["VideoInfo"]) -> list[tuple[str, str, int, 
 
 
 def _note(file: "InspectedFile") -> str:
+    from lemonkit.decoding import describe_damage
+
     if file.error:
         return f"unreadable: {file.error}"
     if file.copy_of:
         return f"copy of {file.copy_of}"
-    spans = [f"{start:.1f}-{end:.1f} s" for start, end in file.damage]
-    more = [f"and {len(spans) - 3} more"] if len(spans) > 3 else []
-    return f"damaged at {', '.join(spans[:3] + more)}" if spans else ""
+    return describe_damage(file.damage) if file.damage else ""
 
 
 def _clock(seconds: float) -> str:

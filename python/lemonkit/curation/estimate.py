@@ -16,7 +16,7 @@ import lemon_core as lc
 from lemonkit.curation.config import CurateOptions, Curation
 from lemonkit.curation.footage import GRID, shrunk_size, storyboard
 from lemonkit.curation.probing import UNREADABLE, is_image, probe
-from lemonkit.decoding import stream
+from lemonkit.decoding import Stream
 from lemonkit.errors import LemonError
 from lemonkit.images import encode_jpeg, read_image, resize
 from lemonkit.plugins.backbones import batch_size_on, has_fast_bf16
@@ -90,7 +90,7 @@ def _try(path: Path, options: CurateOptions) -> _Trial:
     # The storyboard is spread over the video, whose first frames may be black.
     board = storyboard(path, (width, height))
     jpeg_bytes = len(encode_jpeg(board, options.jpeg_quality)) / GRID**2
-    frames = stream(lc.sample_frames, path, options.fps, (width, height), options.tolerance)
+    frames = Stream(lc.sample_frames, path, options.fps, (width, height), options.tolerance)
     next(frames, None)  # opening the file is no cost of each frame
     start = time.perf_counter()
     count = sum(bool(encode_jpeg(f.pixels, options.jpeg_quality)) for f in itertools.islice(frames, FRAMES_TRIED))

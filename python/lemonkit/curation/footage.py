@@ -11,7 +11,7 @@ import lemon_core as lc
 from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.probing import GONE, UnusableSourceError, is_image, is_unchanged, probe
 from lemonkit.dataset import Source
-from lemonkit.decoding import decode, stream
+from lemonkit.decoding import Stream, decode
 from lemonkit.errors import LemonError
 from lemonkit.images import Picture, read_image, resize
 from lemonkit.plugins.filters import Embeddings
@@ -54,11 +54,11 @@ class Footage:
 
     def sample(self, fps: float, tolerance: float) -> Iterator[lc.Frame]:
         """At its end, `damage` is filled in."""
-        threads = torch.get_num_threads()
-        self.damage = yield from stream(lc.sample_frames, self.path, fps, self.size, tolerance, threads)
+        yield from (frames := Stream(lc.sample_frames, self.path, fps, self.size, tolerance, torch.get_num_threads()))
+        self.damage = frames.damage
 
     def frames_at(self, times: Iterable[float]) -> Iterator[lc.Frame]:
-        return stream(lc.stream_frames, self.path, list(times), self.size, torch.get_num_threads())
+        yield from Stream(lc.stream_frames, self.path, list(times), self.size, torch.get_num_threads())
 
 
 class Still(Footage):

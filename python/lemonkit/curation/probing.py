@@ -32,8 +32,6 @@ def is_image(path: Path) -> bool:
 def probe(path: Path) -> lc.VideoInfo:
     """A file's header. Raises one of UNREADABLE."""
     if not is_image(path):
-        if not lc.HAS_VIDEO:
-            raise UnusableSourceError("this build of lemonkit has no video support")
         return decode(lc.probe, path)
     too_large = UnusableSourceError(f"an image may have at most {MOST_PIXELS:,} pixels")
     try:

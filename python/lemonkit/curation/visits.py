@@ -14,6 +14,7 @@ from lemonkit.curation.probing import GONE, is_unchanged
 from lemonkit.curation.video import CuratedVideo
 from lemonkit.curation.worker import OnProgress, Order
 from lemonkit.dataset import Catalogue, DatasetWriter, Review, Source, Verdicts
+from lemonkit.decoding import notice_damage
 from lemonkit.plugins.filters import LabelFilter
 from lemonkit.progress import Bar, notice, progress_bar
 from lemonkit.tabular import folded
@@ -120,8 +121,7 @@ class Visits:
                 self._sources[number] = replace(source, error=outcome)
                 return
             self.videos[video] = outcome
-            if spans := ", ".join(f"{begin:.1f}-{end:.1f} s" for begin, end in outcome.damage):
-                notice(f"Damaged {source.path}: {spans}; what could be saved is used")
+            notice_damage(source.path, outcome.damage)
 
     def _order(self, source: Source, verdicts: Verdicts) -> Order:
         return Order(source, self._writer.path.absolute(), verdicts, is_unchanged(source))

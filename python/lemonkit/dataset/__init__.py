@@ -1,5 +1,6 @@
 """The curated data set on disk. No other package knows its format."""
 
+from lemonkit.dataset.linking import link_dataset
 from lemonkit.dataset.reader import Dataset, FrameImages, is_dataset, open_as_stored, open_dataset, stored_settings
 from lemonkit.dataset.review import Review, Verdict, Verdicts
 from lemonkit.dataset.schema import Catalogue, Source
@@ -23,6 +24,7 @@ __all__ = [
     "VideoSteps",
     "box_column",
     "is_dataset",
+    "link_dataset",
     "note_run",
     "noted_runs",
     "open_as_stored",

@@ -13,6 +13,7 @@ from sklearn.preprocessing import normalize
 
 import lemon_core as lc
 from lemonkit.batching import batched
+from lemonkit.decoding import Stream, needed, notice_damage
 from lemonkit.errors import LemonError
 from lemonkit.evaluation.pictures import Pictures, file_identity
 from lemonkit.files import atomic, key_of
@@ -119,11 +120,10 @@ def typical_mean(frames: Features, neighbours: int) -> Features:
 
 
 def _sampled(video: Path, fps: float, size: int) -> Iterator[Picture]:
-    try:
-        for frame in lc.sample_frames(video, fps):
+    with needed(video, "; take it out of the folder to go on without it"):
+        for frame in (frames := Stream(lc.sample_frames, video, fps)):
             yield resize(frame.pixels, size, size)
-    except lc.VideoError as error:
-        raise LemonError(f"{video}: {error.cause}; take it out of the folder to go on without it") from None
+    notice_damage(video, frames.damage)
 
 
 def _save(path: Path, values: NDArray[np.floating]) -> None:

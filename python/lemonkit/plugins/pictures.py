@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lemon_core as lc
+from lemonkit.decoding import needed
 from lemonkit.errors import LemonError
 from lemonkit.images import Picture, read_image, resize
 
@@ -42,12 +43,14 @@ def read_pictures(
 
 
 def _frames(video: Path, times: NDArray[np.float64]) -> Iterator[Picture]:
+    """Read in this process: a decoder for each thread of each loading worker would take too much memory."""
     count = 0
     try:
-        for frame in lc.stream_frames(video, times):
-            count += 1
-            yield frame.pixels
-    except (lc.VideoError, ValueError) as error:
-        raise LemonError(f"{video}: {getattr(error, 'cause', error)}") from None
+        with needed(video):
+            for frame in lc.stream_frames(video, times):
+                count += 1
+                yield frame.pixels
+    except ValueError as error:
+        raise LemonError(f"{video}: {error}") from None
     if count != len(times):
         raise LemonError(f"{video}: is damaged; labelled frames from {times[0]:.0f} s to {times[-1]:.0f} s are lost")

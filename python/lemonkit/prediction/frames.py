@@ -1,12 +1,12 @@
 """The frames of a video or of a folder of images, one at a time."""
 
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import natsort
 
 import lemon_core as lc
+from lemonkit.decoding import Stream, needed, notice_damage
 from lemonkit.errors import LemonError
 from lemonkit.images import IMAGE_SUFFIXES, Picture, read_image
 from lemonkit.progress import notice
@@ -24,10 +24,8 @@ class Frames:
         self.is_video = source.is_file() and source.suffix.lower() not in IMAGE_SUFFIXES
         self.column = "time" if self.is_video else "file"
         if self.is_video:
-            try:
-                self._sampled = lc.sample_frames(source, fps)
-            except lc.VideoError as error:
-                raise LemonError(f"{source}: {error.cause}") from None
+            with needed(source):
+                self._sampled = Stream(lc.sample_frames, source, fps)
             self.planned = self._sampled.planned
             return
         found = [source] if source.is_file() else source.rglob("[!.]*")
@@ -42,13 +40,9 @@ class Frames:
             yield frame
 
     def _of_video(self) -> Iterator[tuple[float, Picture]]:
-        try:
-            with warnings.catch_warnings(action="ignore", category=lc.DamagedVideoWarning):
-                yield from ((round(frame.time, 3), frame.pixels) for frame in self._sampled)
-        except lc.VideoError as error:
-            raise LemonError(f"{self._source}: {error.cause}") from None
-        for start, end in self._sampled.damage:
-            notice(f"{self._source} is damaged from {start:.1f} s to {end:.1f} s.")
+        with needed(self._source):
+            yield from ((round(frame.time, 3), frame.pixels) for frame in self._sampled)
+        notice_damage(self._source, self._sampled.damage)
 
     def _of_images(self) -> Iterator[tuple[str, Picture]]:
         for file in self._files:

@@ -1,6 +1,7 @@
 """timm's models by name, and the folders that runs export."""
 
 import json
+from abc import abstractmethod
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -81,35 +82,36 @@ class Timm(Backbone):
         return TimmEncoder(model, size, model_args, with_weights)
 
 
-class Untrained(Backbone):
+class _Preset(Backbone):
+    """A short name for one of timm's models."""
+
+    @abstractmethod
+    def _timm(self) -> Timm: ...
+
+    def load(self) -> Encoder:
+        return self._timm().load()
+
+    def outline(self) -> Encoder:
+        return self._timm().outline()
+
+
+class Untrained(_Preset):
     """One of timm's architectures, with random weights."""
 
     trial_options = MappingProxyType({"model": "test_convnext"})
     model: str
     size: int = Field(default=DEFAULT_SIZE, ge=16, le=2048)
 
-    def load(self) -> Encoder:
-        return self._timm().load()
-
-    def outline(self) -> Encoder:
-        return self._timm().outline()
-
     def _timm(self) -> Timm:
         return Timm.parse({"model": self.model, "size": self.size, "pretrained": False}, "backbone.random.")
 
 
-class DinoV2Small(Backbone):
+class DinoV2Small(_Preset):
     """It has no options, because the built-in gate is fitted to exactly this embedding."""
 
     @property
     def is_random(self) -> bool:
         return False
-
-    def load(self) -> Encoder:
-        return self._timm().load()
-
-    def outline(self) -> Encoder:
-        return self._timm().outline()
 
     def _timm(self) -> Timm:
         return Timm(model="vit_small_patch14_reg4_dinov2.lvd142m")

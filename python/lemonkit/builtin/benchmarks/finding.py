@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lemon_core as lc
+from lemonkit.decoding import decode, needed
 from lemonkit.errors import LemonError
 from lemonkit.images import IMAGE_SUFFIXES
 from lemonkit.tabular import plain
@@ -84,10 +85,8 @@ def stills_in_folder(folder: Path, numbers: Iterable[int], places: Sequence[str]
 
 
 def stills_in_video(video: Path, seconds: NDArray[np.float64], places: Sequence[str]) -> Stills:
-    try:
-        info = lc.probe(video)
-    except lc.VideoError as error:
-        raise LemonError(f"{places[0]}: {video}: {error.cause}") from None
+    with needed(f"{places[0]}: {video}"):
+        info = decode(lc.probe, video)
     if late := np.flatnonzero(seconds > info.duration + SLACK).tolist():
         raise LemonError(f"{places[late[0]]}: is at {seconds[late[0]]:.1f} s, but {video} lasts {info.duration:.1f} s")
     # Just into the frame, so that rounding cannot pick the one before.

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 import lemon_core as lc
 from lemonkit.builtin.downloads import with_released_weights
+from lemonkit.decoding import decode, needed
 from lemonkit.errors import LemonError
 from lemonkit.files import atomic, files_in
 from lemonkit.images import IMAGE_SUFFIXES, Picture, read_image, resize
@@ -121,7 +122,5 @@ class ResNetStoryboard(_Classifier, VideoFilter):
         return Screening(chance, None if chance >= self.threshold else "not-endoscopy")
 
     def _example(self, file: Path) -> Picture:
-        try:
-            return read_image(file) if file.suffix.lower() in IMAGE_SUFFIXES else lc.storyboard(file)
-        except lc.VideoError as error:
-            raise LemonError(f"{file}: {error.cause}") from None
+        with needed(file):
+            return read_image(file) if file.suffix.lower() in IMAGE_SUFFIXES else decode(lc.storyboard, file)

@@ -37,14 +37,13 @@ class Desk:
     def overview(self) -> dict[str, Any]:
         """Every video, and the frames with no verdict that most need one."""
         dataset, doubt = self._dataset, self._dataset.frames["doubt"].fill_null(0).to_numpy().copy()
-        kept = np.bincount(dataset.video_numbers[dataset.rows("kept")], minlength=len(self._rows))
-        reviewed, videos = set(self._review.videos()), []
+        counts, reviewed, videos = dataset.counts_by_video(), set(self._review.videos()), []
         for number, row in enumerate(self._rows):
             rows = dataset.rows_of(number)
             if row["video"] in reviewed:
                 doubt[rows] -= 2 * abs(self._review.verdicts(row["video"]).on_frames(self._times[rows]))
             facts = {"id": row["video"], "name": self._pictures.name(number), "reason": row["reason"]}
-            videos.append(facts | {"sampled": len(rows), "kept": int(kept[number])})
+            videos.append(facts | counts[row["video"]])
         order = np.argsort(-doubt, kind="stable")[:MOST_DOUBTFUL]
         doubtful = [self._place(row) for row in order[doubt[order] >= 0].tolist()]
         return {"videos": videos, "doubtful": doubtful, "procedures": PROCEDURES}
