@@ -8,6 +8,11 @@ class LemonError(Exception):
     """A problem that the user can put right. The command line prints it without a traceback."""
 
 
+def first_line(error: Exception) -> str:
+    """Libraries put the cause first, and pages of advice after it."""
+    return str(error).strip().partition("\n")[0]
+
+
 def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """The end of a message about an unknown name."""
     names = sorted(known)

@@ -155,13 +155,13 @@ def test_a_newer_format_is_refused(copy):
 @pytest.fixture
 def decoded(monkeypatch):
     """For each read of a video: its name, and the times asked for if they were listed."""
-    reads, stream = [], footage.stream
+    reads, stream = [], footage.Stream
 
     def noted(function, path, *rest):
         reads.append(path.name if function is lc.sample_frames else rest[0])
         return stream(function, path, *rest)
 
-    monkeypatch.setattr(footage, "stream", noted)
+    monkeypatch.setattr(footage, "Stream", noted)
     return reads
 
 

@@ -21,7 +21,7 @@ from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.executors import ExecutionOptions, Remote
 from lemonkit.curation.worker import Order, Outcome
 from lemonkit.decoding import PATIENCE
-from lemonkit.errors import LemonError
+from lemonkit.errors import LemonError, first_line
 from lemonkit.images import Picture, resize
 from lemonkit.plugins import registry
 from lemonkit.plugins.backbones import Backbone
@@ -88,7 +88,7 @@ class RayExecutor(Remote):
                     socket.create_connection((place.hostname, place.port), timeout=20).close()
                 ray.init(address, **quiet)
             except (OSError, ValueError, RuntimeError) as error:
-                raise LemonError(f"no Ray cluster to join at {address}: {_first_line(error)}") from None
+                raise LemonError(f"no Ray cluster to join at {address}: {first_line(error)}") from None
         else:
             with private_cluster():
                 ray.init("local", include_dashboard=False, **quiet)
@@ -107,7 +107,7 @@ class RayExecutor(Remote):
         try:
             return _result_of(task)  # type: ignore[no-any-return]
         except ray.exceptions.RayError as error:
-            raise LostError(_first_line(error)) from None
+            raise LostError(first_line(error)) from None
         finally:
             self._tasks.discard(task)
 
@@ -196,7 +196,3 @@ def _on_cpu(pickled: bytes) -> Curation:
     for part in curation.filters:
         part.on("cpu")
     return curation
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

@@ -15,7 +15,7 @@ from lemonkit.curation.probing import UNREADABLE, is_unchanged
 from lemonkit.curation.video import CuratedVideo, VideoJob
 from lemonkit.dataset import DamagedStepError, Source, Verdicts, VideoSteps, is_dataset
 from lemonkit.decoding import DecoderCrashError
-from lemonkit.errors import LemonError
+from lemonkit.errors import LemonError, first_line
 from lemonkit.files import content_key, discard
 
 STEPS = 3
@@ -62,8 +62,8 @@ def curate(order: Order, curation: Curation, embedder: Embedder, on_progress: On
     except DamagedStepError as damage:
         return str(damage)
     except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
-        cause = str(error).partition("\n")[0]
-        raise LemonError(f"the GPU has failed ({cause}); run the command again, perhaps with fewer --workers") from None
+        remedy = "run the command again, perhaps with fewer --workers"
+        raise LemonError(f"the GPU has failed ({first_line(error)}); {remedy}") from None
     except (LemonError, OSError, MemoryError):
         raise  # every other video would meet these too
     except Exception as error:

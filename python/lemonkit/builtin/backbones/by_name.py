@@ -14,7 +14,7 @@ from timm.models import split_model_name_tag
 
 from lemonkit.builtin.backbones.encoder import PLAIN_RELU, TimmEncoder, flexible_args, use_plain_relu
 from lemonkit.builtin.downloads import with_released_weights
-from lemonkit.errors import LemonError, suggestion
+from lemonkit.errors import LemonError, first_line, suggestion
 from lemonkit.files import content_key
 from lemonkit.plugins.backbones import Backbone, Encoder
 
@@ -65,8 +65,8 @@ class Timm(Backbone):
         except LemonError:
             raise
         except Exception as error:  # timm, the hub client and safetensors each have their own
-            cause = str(error).strip().partition("\n")[0]
-            raise LemonError(f"cannot load the backbone {self.model.removeprefix(LOCAL)}: {cause}") from error
+            name = self.model.removeprefix(LOCAL)
+            raise LemonError(f"cannot load the backbone {name}: {first_line(error)}") from error
 
     def _build(self, with_weights: bool) -> Encoder:
         config = json.loads((self._folder / "config.json").read_bytes()) if self._folder else {}
