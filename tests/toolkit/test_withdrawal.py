@@ -44,6 +44,22 @@ def test_a_case_goes_for_good_and_its_runs_are_listed(dataset, videos, copy, tmp
     assert again.sources["error"].to_pylist().count("withdrawn") == 4
 
 
+def test_pictures_that_lemonkit_wrote_among_the_videos_do_not_come_back_as_cases(videos, copy, tmp_path):
+    archive = shutil.copytree(videos, tmp_path / "archive")
+    (archive / "ward").mkdir()
+    (archive / "ward/export.json").write_text('{"kind": "images"}')
+    (archive / "SMITH_b.mp4").rename(archive / "ward/SMITH_b.mp4")
+    before = lemonkit.curate(archive, copy).fingerprint
+    lemonkit.pretrain(copy, archive, lemonkit.load_recipe(settings=TINY_TRAINING))
+    lemonkit.export(copy, images=archive / "frames")
+    lemonkit.inspect(archive / "SMITH_a.mp4", storyboards=archive)
+    assert "Ignored 3 of lemonkit's own outputs" in lemon("curate", archive, "-o", copy).stderr
+    assert lemonkit.open_dataset(copy).fingerprint == before
+
+    named = lemonkit.inspect([archive, archive / "frames"], quick=True).files
+    assert len(named) == 3 + lemonkit.open_dataset(copy).counts()["kept"]
+
+
 def test_a_handed_over_copy_can_lose_every_case(dataset, copy, tmp_path):
     (copy / "sources.parquet").unlink()
     for video in dataset.videos["video"].to_pylist():

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from lemonkit.curation.own_outputs import STORYBOARD_SUFFIX, is_own_folder
 from lemonkit.curation.probing import GONE, UNREADABLE, is_image, is_unchanged, probe, source_at
 from lemonkit.dataset import Source
 from lemonkit.errors import LemonError
@@ -24,7 +25,7 @@ def gather_sources(
         if not path.exists():
             raise LemonError(f"{path}: no such file or folder")
     named = {path.resolve() for path in inputs}
-    files = sorted({file for path in named for file in _files_under(path, output and output.resolve(), set())})
+    files = _files_of(named, output and output.resolve())
 
     earlier = {(source.path, source.size, source.modified_ns): source for source in known if source.video}
     sources = []
@@ -46,19 +47,30 @@ def gather_sources(
     return sources
 
 
-def _files_under(path: Path, output: Path | None, visited: set[Path]) -> Iterator[Path]:
+def _files_of(named: set[Path], output: Path | None) -> list[Path]:
     """Follows links, once each. A folder that cannot be listed comes out as a file, to be reported."""
-    if not path.is_dir():
-        yield path
-    elif (real := path.resolve()) != output and real not in visited:
-        visited.add(real)
-        try:
-            names = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
-        except OSError:
+    own: list[Path] = []
+
+    def under(path: Path, visited: set[Path | None]) -> Iterator[Path]:
+        is_folder = path.is_dir()
+        if path not in named and (is_own_folder(path) if is_folder else path.name.endswith(STORYBOARD_SUFFIX)):
+            own.append(path)
+        elif not is_folder:
             yield path
-            return
-        for entry in names:
-            yield from _files_under(entry, output, visited)
+        elif (real := path.resolve()) not in visited:
+            visited.add(real)
+            try:
+                entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+            except OSError:
+                yield path
+                return
+            for entry in entries:
+                yield from under(entry, visited)
+
+    files = {file for path in sorted(named) for file in under(path, {output})}
+    if own:
+        notice(f"Ignored {len(own):,} of lemonkit's own outputs, such as {own[0]}. To curate one, name it as an input.")
+    return sorted(files)
 
 
 def _probe(source: Source) -> Source:

@@ -10,6 +10,7 @@ from lemonkit.curation.config import Curation
 from lemonkit.curation.estimate import Estimate, estimate_curation
 from lemonkit.curation.footage import shrunk_size, storyboard
 from lemonkit.curation.inputs import gather_sources
+from lemonkit.curation.own_outputs import STORYBOARD_SUFFIX
 from lemonkit.curation.probing import UNREADABLE, is_image, probe
 from lemonkit.dataset import Source
 from lemonkit.decoding import decode
@@ -81,7 +82,7 @@ def _look_at(source: Source, quick: bool, first_with: dict[str, Path] | None) ->
 
 def _draw(file: InspectedFile, folder: Path) -> InspectedFile:
     assert file.info
-    target = folder / f"{file.path.stem[:50]}-{key_of(str(file.path), file.bytes)[:8]}.jpg"
+    target = folder / f"{file.path.stem[:50]}-{key_of(str(file.path), file.bytes)[:8]}{STORYBOARD_SUFFIX}"
     if not target.exists():
         try:
             board = storyboard(file.path, shrunk_size(file.info, TILE_SHORT_SIDE))
