@@ -67,9 +67,10 @@ def test_a_folder_gives_masks_at_each_images_size_and_names_stay_text(trained, t
     rows = rows_of(tmp_path / "out")
     assert [row["file"] for row in rows] == ["'=1+1.png", "frame2.png", "frame10.png"]
     mask = np.array(Image.open(tmp_path / "out" / rows[0]["polyp-dpt"]))
-    assert {file.path.parent.name for file in lemonkit.inspect(tmp_path, quick=True).files} == {"in"}
     assert mask.shape == (50, 90)
     assert mask[:, :40].mean() > 0.9 > 0.1 > mask[:, 50:].mean()
+    lemon("embed", "random:test_vit", tmp_path, *SIZE, "-o", tmp_path / "features")
+    assert len(rows_of(tmp_path / "features")) == len(rows), "the masks were taken for frames"
 
 
 def test_prediction_refuses_what_would_give_a_wrong_result_or_lose_a_file(trained, tmp_path):

@@ -5,6 +5,7 @@ from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.executors import ExecutionOptions
 from lemonkit.curation.export import Export, export_images, export_videos
 from lemonkit.curation.fitting import FolderExamples, ReviewedExamples
+from lemonkit.curation.inputs import find_files
 from lemonkit.curation.inspection import InspectedFile, Inspection, inspect_archive
 from lemonkit.curation.runner import curate_videos
 from lemonkit.curation.survey import survey_curation
@@ -24,6 +25,7 @@ __all__ = [
     "curate_videos",
     "export_images",
     "export_videos",
+    "find_files",
     "inspect_archive",
     "survey_curation",
     "withdraw_case",

@@ -25,7 +25,7 @@ def gather_sources(
         if not path.exists():
             raise LemonError(f"{path}: no such file or folder")
     named = {path.resolve() for path in inputs}
-    files = _files_of(named, output and output.resolve())
+    files = find_files(named, output and output.resolve())
 
     earlier = {(source.path, source.size, source.modified_ns): source for source in known if source.video}
     sources = []
@@ -47,7 +47,7 @@ def gather_sources(
     return sources
 
 
-def _files_of(named: set[Path], output: Path | None) -> list[Path]:
+def find_files(named: set[Path], output: Path | None = None) -> list[Path]:
     """Follows links, once each. A folder that cannot be listed comes out as a file, to be reported."""
     own: list[Path] = []
 

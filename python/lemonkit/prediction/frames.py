@@ -6,6 +6,7 @@ from pathlib import Path
 import natsort
 
 import lemon_core as lc
+from lemonkit.curation import find_files
 from lemonkit.decoding import Stream, needed, notice_damage
 from lemonkit.errors import LemonError
 from lemonkit.images import IMAGE_SUFFIXES, Picture, read_image
@@ -28,8 +29,7 @@ class Frames:
                 self._sampled = Stream(lc.sample_frames, source, fps)
             self.planned = self._sampled.planned
             return
-        found = [source] if source.is_file() else source.rglob("[!.]*")
-        self._files = natsort.natsorted(file for file in found if file.suffix.lower() in IMAGE_SUFFIXES)
+        self._files = natsort.natsorted(file for file in find_files({source}) if file.suffix.lower() in IMAGE_SUFFIXES)
         if not self._files:
             raise LemonError(f"{source}: holds no images; for a video, name its file")
         self.planned = len(self._files)

@@ -11,7 +11,7 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from lemonkit.errors import LemonError
+from lemonkit.errors import LemonError, first_line
 from lemonkit.files import AnyPath
 from lemonkit.prediction.folders import replacing
 from lemonkit.prediction.model import Model, load_model
@@ -42,7 +42,7 @@ def export_onnx(backbone: AnyPath, heads: Sequence[AnyPath], output: AnyPath, re
             program = torch.export.export(model, arguments, dynamic_shapes=shapes)
             converted = torch.onnx.export(program, input_names=inputs, output_names=outputs, verbose=False)
         except Exception as error:  # the tracer and the converter have many of their own
-            raise LemonError(f"{backbone} cannot be exported: {str(error).strip().splitlines()[0]}") from error
+            raise LemonError(f"{backbone} cannot be exported: {first_line(error)}") from error
         assert converted
         for node in converted.model.graph:
             node.metadata_props.clear()  # stack traces, with this machine's paths
