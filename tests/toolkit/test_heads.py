@@ -106,6 +106,7 @@ def test_fine_tuning_moves_the_backbone_and_keeps_it_with_each_head(data, tmp_pa
     assert not torch.equal(tuned["tool-linear"]["stem.0.weight"], tuned["phase-linear"]["stem.0.weight"])
     head = tmp_path / "heads/cholec80/phase-tcn"
     assert lemonkit.predict(head / "backbone", data / "cholec80/frames/video80", [head], tmp_path / "out").frames == 14
+    assert "no usable video" in error_of("inspect", tmp_path), "stored test pictures were taken for footage"
 
 
 def test_label_fractions_are_nested_and_keep_every_class_or_whole_videos(data):

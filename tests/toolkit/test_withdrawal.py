@@ -53,7 +53,8 @@ def test_pictures_that_lemonkit_wrote_among_the_videos_do_not_come_back_as_cases
     lemonkit.pretrain(copy, archive, lemonkit.load_recipe(settings=TINY_TRAINING))
     lemonkit.export(copy, images=archive / "frames")
     lemonkit.inspect(archive / "SMITH_a.mp4", storyboards=archive)
-    assert "Ignored 3 of lemonkit's own outputs" in lemon("curate", archive, "-o", copy).stderr
+    shutil.copytree(copy, archive / "handed-over")
+    assert "Ignored 4 of lemonkit's own outputs" in lemon("curate", archive, "-o", copy).stderr
     assert lemonkit.open_dataset(copy).fingerprint == before
 
     named = lemonkit.inspect([archive, archive / "frames"], quick=True).files

@@ -53,12 +53,14 @@ def find_files(named: set[Path], output: Path | None = None) -> list[Path]:
 
     def under(path: Path, visited: set[Path | None]) -> Iterator[Path]:
         is_folder = path.is_dir()
+        if is_folder and path.resolve() in visited:
+            return
         if path not in named and (is_own_folder(path) if is_folder else path.name.endswith(STORYBOARD_SUFFIX)):
             own.append(path)
         elif not is_folder:
             yield path
-        elif (real := path.resolve()) not in visited:
-            visited.add(real)
+        else:
+            visited.add(path.resolve())
             try:
                 entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
             except OSError:

@@ -2,24 +2,28 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from lemonkit.errors import LemonError
 from lemonkit.files import read_json
 
 STORYBOARD_SUFFIX = ".storyboard.jpg"
-# Exports and predictions have folders to themselves. A run's folder may hold anything, but not those under training/.
-KINDS_BY_MANIFEST = {"export.json": ("images", "videos"), "output.json": ("predict", "embed")}
 
 
 def is_own_folder(path: Path) -> bool:
-    if path.parent.name == "training" and _said(path / "run.json", "training") == path.name:
-        return True
-    return any(_said(path / name, "kind") in kinds for name, kinds in KINDS_BY_MANIFEST.items())
+    """A run's folder may hold anything, so only its parts count. Shards count, as FFmpeg takes them for video."""
+    return (
+        "fingerprint" in _manifest(path / "dataset.json")
+        or _manifest(path / "export.json").get("kind") in ("images", "videos")
+        or _manifest(path / "output.json").get("kind") in ("predict", "embed")
+        or (path.parent.name == "training" and "training" in _manifest(path / "run.json"))
+        or (path.parent.name == "evaluation" and path.name.startswith("pictures-"))
+    )
 
 
-def _said(manifest: Path, key: str) -> object:
-    """A user's own file of that name says nothing."""
+def _manifest(path: Path) -> dict[str, Any]:
+    """Empty for a user's own file of that name."""
     with suppress(OSError, LemonError):
-        if manifest.is_file() and isinstance(content := read_json(manifest), dict) and "format" in content:
-            return content.get(key)
-    return None
+        if path.is_file() and isinstance(content := read_json(path), dict) and "format" in content:
+            return content
+    return {}
