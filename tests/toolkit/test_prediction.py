@@ -10,10 +10,11 @@ from PIL import Image
 import lemon_core as lc
 import lemonkit
 import miniatures
-from commands import QUICK_EVALUATION, as_options, error_of, evaluate, lemon
+from commands import QUICK_EVALUATION, as_options, error_of, evaluate, files_of, lemon
 from lemonkit.images import read_image, resize
 from lemonkit.plugins.backbones import Backbone, Encoder
 from lemonkit.plugins.phases import CHOLEC80
+from lemonkit.prediction import journal
 
 SIZE = list(as_options({"backbone.random.size": QUICK_EVALUATION["backbone.random.size"], "device": "cpu"}))
 
@@ -54,6 +55,33 @@ def test_five_heads_share_one_pass_and_predict_what_was_evaluated(trained, tmp_p
     for row, other in zip(rows, rows_of(tmp_path / "four"), strict=True):
         for column in (f"phase-tcn: {name}" for name in CHOLEC80):
             assert float(row[column]) == pytest.approx(float(other[column]), abs=2e-4)
+
+
+def test_an_interrupted_prediction_goes_on_unless_its_input_has_changed(trained, tmp_path, monkeypatch):
+    folder, _, heads = trained
+    video = shutil.copy(folder / "cholec80/videos/video80.mp4", tmp_path)
+    command, outputs = ["predict", "random:test_vit", video, *heads, *SIZE, "-o"], Encoder.outputs
+    lemon(*command, tmp_path / "whole")
+    monkeypatch.setattr(journal, "SAVE_EVERY", 0)
+
+    def frames_computed(most):
+        passes = []
+
+        def counted(*given):
+            if len(passes) == most:
+                raise KeyboardInterrupt
+            return passes.append(1) or outputs(*given)
+
+        monkeypatch.setattr(Encoder, "outputs", counted)
+        lemon(*command, tmp_path / "parts")
+        return len(passes)
+
+    assert [frames_computed(most) for most in (4, 5, 99)] == [4, 5, 6]
+    assert files_of(tmp_path / "parts") == files_of(tmp_path / "whole")
+    assert not list(tmp_path.glob(".*"))
+    frames_computed(4)
+    shutil.copy(folder / "cholec80/videos/video80.mp4", video)
+    assert frames_computed(99) == 15
 
 
 def test_a_folder_gives_masks_at_each_images_size_and_names_stay_text(trained, tmp_path):

@@ -7,6 +7,7 @@ from lemonkit.curation.export import Export, export_images, export_videos
 from lemonkit.curation.fitting import FolderExamples, ReviewedExamples
 from lemonkit.curation.inputs import find_files
 from lemonkit.curation.inspection import InspectedFile, Inspection, inspect_archive
+from lemonkit.curation.probing import source_at
 from lemonkit.curation.runner import curate_videos
 from lemonkit.curation.survey import survey_curation
 from lemonkit.curation.withdrawal import Withdrawal, withdraw_case
@@ -27,6 +28,7 @@ __all__ = [
     "export_videos",
     "find_files",
     "inspect_archive",
+    "source_at",
     "survey_curation",
     "withdraw_case",
 ]

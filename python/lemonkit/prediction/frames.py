@@ -6,11 +6,14 @@ from pathlib import Path
 import natsort
 
 import lemon_core as lc
-from lemonkit.curation import find_files
+from lemonkit.curation import find_files, source_at
 from lemonkit.decoding import Stream, needed, notice_damage
 from lemonkit.errors import LemonError
+from lemonkit.files import key_of
 from lemonkit.images import IMAGE_SUFFIXES, Picture, read_image
 from lemonkit.progress import notice
+
+Labelled = tuple[float | str, Picture]
 
 
 class Frames:
@@ -21,7 +24,7 @@ class Frames:
             raise LemonError("--fps must be above 0 and at most 120")
         if not source.exists():
             raise LemonError(f"{source}: no such file or folder")
-        self._source, self.count = source, 0
+        self._source, self._fps, self._files, self.count = source, fps, [source], 0
         self.is_video = source.is_file() and source.suffix.lower() not in IMAGE_SUFFIXES
         self.column = "time" if self.is_video else "file"
         if self.is_video:
@@ -34,7 +37,13 @@ class Frames:
             raise LemonError(f"{source}: holds no images; for a video, name its file")
         self.planned = len(self._files)
 
-    def __iter__(self) -> Iterator[tuple[float | str, Picture]]:
+    @property
+    def key(self) -> str:
+        """Changes with any of the files."""
+        sources = map(source_at, self._files)
+        return key_of(self._fps, [(str(own.path.absolute()), own.size, own.modified_ns) for own in sources])
+
+    def __iter__(self) -> Iterator[Labelled]:
         for frame in self._of_video() if self.is_video else self._of_images():
             self.count += 1
             yield frame

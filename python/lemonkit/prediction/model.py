@@ -9,18 +9,21 @@ from torch import Tensor, nn
 
 from lemonkit.errors import LemonError
 from lemonkit.evaluation import Loader, SavedHead, backbone_key, load_head
-from lemonkit.files import AnyPath
+from lemonkit.files import AnyPath, content_key, files_in, key_of
 from lemonkit.plugins.backbones import Backbone, Encoder
 from lemonkit.plugins.networks import SequenceNetwork
 from lemonkit.recipes import Recipe
 
 
 class Model(nn.Module):
-    """`heads` are by name. Those that see frames in order each have a memory, which a call takes and gives back."""
+    """`heads` are by name. Those that see frames in order each have a memory, which a call takes and gives back.
 
-    def __init__(self, encoder: Encoder, heads: dict[str, SavedHead]) -> None:
+    `key` changes with any of the weights.
+    """
+
+    def __init__(self, encoder: Encoder, heads: dict[str, SavedHead], key: str) -> None:
         super().__init__()
-        self.encoder, self.heads = encoder, heads
+        self.encoder, self.heads, self.key = encoder, heads, key
         self.networks = nn.ModuleList(head.network for head in heads.values())
         self._depths = [encoder.depths(head.network.shape.reads) for head in heads.values()]
         self._all_depths = sorted({depth for own in self._depths for depth in own})
@@ -57,4 +60,6 @@ def load_model(name: AnyPath, folders: Sequence[AnyPath], recipe: Recipe) -> Mod
     if repeated := [own for own, count in Counter(names).items() if count > 1]:
         raise LemonError(f"two heads would both be called {repeated[0]}; rename the folder of one")
     encoder = Loader(backbone, recipe.device, recipe.seed)()
-    return Model(encoder, dict(zip(names, heads, strict=True))).to(recipe.device).eval()
+    contents = [content_key(file) for head in heads for file in files_in(head.folder)]
+    key = key_of(backbone_key(backbone, recipe.seed), contents)
+    return Model(encoder, dict(zip(names, heads, strict=True)), key).to(recipe.device).eval()

@@ -14,10 +14,11 @@ from lemonkit.batching import batched
 from lemonkit.encoding import encode_video, need_ffmpeg
 from lemonkit.errors import LemonError
 from lemonkit.evaluation import mask_from
-from lemonkit.files import AnyPath
+from lemonkit.files import AnyPath, key_of
 from lemonkit.plugins.backbones import batch_size_on
 from lemonkit.prediction.folders import replacing
-from lemonkit.prediction.frames import Frames
+from lemonkit.prediction.frames import Frames, Labelled
+from lemonkit.prediction.journal import Answer, Journal
 from lemonkit.prediction.model import Model, load_model
 from lemonkit.prediction.overlay import Overlay
 from lemonkit.prediction.writing import PredictedFrame, write_each
@@ -59,12 +60,13 @@ def predict(
     """Run trained heads over a video or a folder of images. `fps` is by default that of a temporal head, or 1."""
     model = load_model(backbone, heads, recipe or load_recipe())
     fps = _rate(model, fps)
-    frames, seconds = Frames(Path(source), fps), list[float]()
+    frames = Frames(Path(source), fps)
+    journal = _journal(model, frames, output)
     if overlay := overlay and frames.is_video:
         need_ffmpeg()
     description: dict[str, object] = {"fps": fps, "classes": {name: own.classes for name, own in model.heads.items()}}
     with replacing(Path(output), "predict", description) as folder:
-        written = write_each(_streamed(model, frames, batch_size, seconds), model, frames.column, folder)
+        written = write_each(_streamed(model, frames, batch_size, journal), model, frames.column, folder)
         if (first := next(written, None)) is None:
             raise LemonError(f"{source}: has no frame that can be read")
         if overlay:
@@ -74,7 +76,8 @@ def predict(
             )
             encode_video(drawn, artist.size, max(fps, LEAST_PLAYBACK_FPS), folder / "overlay.mp4")
         deque(written, maxlen=0)
-    median, slow = (1000 * np.percentile(seconds[1:] or seconds, [50, 95])).tolist()
+    journal.close()
+    median, slow = (1000 * np.percentile(journal.seconds[1:] or journal.seconds, [50, 95])).tolist()
     return Predicted(Path(output), frames.count, batch_size, median, slow)
 
 
@@ -84,11 +87,13 @@ def embed(
     """Write `features.npy`, with a row for each frame of a video or each image of a folder."""
     recipe, frames = recipe or load_recipe(), Frames(Path(source), fps)
     model = load_model(backbone, [], recipe)
+    journal = _journal(model, frames, output)
     with replacing(Path(output), "embed", {"fps": fps}) as folder:
-        streamed = _streamed(model, frames, batch_size_on(recipe.device), [])
+        streamed = _streamed(model, frames, batch_size_on(recipe.device), journal)
         if not (features := [frame.features for frame in write_each(streamed, model, frames.column, folder)]):
             raise LemonError(f"{source}: has no frame that can be read")
         np.save(folder / "features.npy", features)
+    journal.close()
     return Embedded(Path(output), len(features), len(features[0]))
 
 
@@ -99,23 +104,30 @@ def _rate(model: Model, asked: float | None) -> float:
     return 1.0 if asked is None else asked
 
 
-def _streamed(model: Model, frames: Frames, batch_size: int, seconds: list[float]) -> Iterator[PredictedFrame]:
-    """Each batch's time is added to `seconds`."""
+def _journal(model: Model, frames: Frames, output: AnyPath) -> Journal:
+    return Journal(Path(output), key_of(model.key, frames.key), model.memories())
+
+
+def _streamed(model: Model, frames: Frames, batch_size: int, journal: Journal) -> Iterator[PredictedFrame]:
     if not 1 <= batch_size <= LARGEST_BATCH:
         raise LemonError(f"--batch-size must be from 1 to {LARGEST_BATCH}")
-    memories = model.memories()
     with progress_bar("Predicting" if model.heads else "Embedding", frames.planned) as bar:
-        for batch in batched(frames, batch_size):
-            start = time.perf_counter()
-            with torch.inference_mode():
-                features, *outputs = model(model.encoder.pixels([picture for _, picture in batch]), *memories)
-            memories, done = outputs[len(model.heads) :], []
-            for row, (label, picture) in enumerate(batch):
-                own = {
-                    name: mask_from(values[row], picture.shape[:2]) if head.segments else values[row].cpu().numpy()
-                    for (name, head), values in zip(model.heads.items(), outputs, strict=False)
-                }
-                done.append(PredictedFrame(label, picture, features[row].cpu().numpy(), own))
-            seconds.append(time.perf_counter() - start)
-            bar.advance(len(batch))
-            yield from done
+        for (features, *outputs), (label, picture) in _answered(model, iter(frames), batch_size, journal):
+            bar.advance()
+            yield PredictedFrame(label, picture, features, dict(zip(model.heads, outputs, strict=True)))
+
+
+def _answered(
+    model: Model, frames: Iterator[Labelled], batch_size: int, journal: Journal
+) -> Iterator[tuple[Answer, Labelled]]:
+    yield from zip(journal.replay(), frames, strict=False)
+    for batch in batched(frames, batch_size):
+        start, pictures = time.perf_counter(), [picture for _, picture in batch]
+        with torch.inference_mode():
+            features, *outputs = model(model.encoder.pixels(pictures), *journal.memories)
+        answers = [[row] for row in features.cpu().numpy()]
+        for head, rows in zip(model.heads.values(), outputs, strict=False):
+            for answer, row, picture in zip(answers, rows, pictures, strict=True):
+                answer.append(mask_from(row, picture.shape[:2]) if head.segments else row.cpu().numpy())
+        journal.add(answers, outputs[len(model.heads) :], time.perf_counter() - start)
+        yield from zip(answers, batch, strict=True)
