@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import lemon_core as lc
+from lemonkit.builtin.filters.strip import Strip
 from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.examine import examine
 from lemonkit.curation.footage import Footage
@@ -40,6 +41,29 @@ def test_the_picture_is_found_and_clean_tissue_is_not_masked(real_data, name, ar
     picture_area = Filter.create("picture").narrow(pictures, everything(pictures[0]))
     assert picture_area.mean() == pytest.approx(area, abs=0.02)
     assert Filter.create("overlay").narrow(pictures, picture_area)[picture_area].mean() > 0.98
+
+
+@pytest.mark.parametrize(("angle", "size"), [(0, 3.2), (90, 0.8), (270, 0.8), (25, 1.6), (-40, 0.8)])
+def test_a_name_is_masked_at_any_angle_and_little_else_is(real_data, angle, size):
+    picture = lc.frames_at(real_data / "videos/endoscopic/cholec43_a.mp4", [3])[0].pixels.copy()
+    ink = cv2.putText(np.zeros((480, 854), np.uint8), "Okafor 71", (300, 250), cv2.FONT_HERSHEY_SIMPLEX, size, 255, 2)
+    ink = cv2.warpAffine(ink, cv2.getRotationMatrix2D((427, 240), angle, 1), (854, 480)) > 127
+    picture[ink] = 255
+    left = black_out(everything(picture), Filter.create("text").find([picture], everything(picture))[0])
+    assert not left[ink].any()
+    assert (~left).sum() < 0.02 * left.size + 3 * np.prod(cv2.minAreaRect(cv2.findNonZero(ink.view(np.uint8)))[1])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_strip_cuts_out_its_points_and_its_boxes_cover_them(seed):
+    rng, drawn = np.random.default_rng(seed), np.zeros((300, 300), np.uint8)
+    corners = cv2.boxPoints(((150, 150), (rng.uniform(60, 200), rng.uniform(10, 50)), rng.uniform(-180, 180)))
+    cv2.fillConvexPoly(drawn, corners.round().astype(np.int32), 255)
+    strip = Strip.around(corners, 0)
+    assert strip.grown(-2, -2).cut_from(drawn).min() == 255
+    boxes = strip.grown(2, 2).boxes()
+    assert not black_out(drawn, boxes).any()
+    assert (~black_out(everything(drawn), boxes)).sum() < 2.2 * (drawn > 0).sum()
 
 
 def test_black_and_flat_frames_are_blank_but_a_red_out_is_not():

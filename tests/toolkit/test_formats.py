@@ -51,5 +51,6 @@ def test_format_2_opens_whole_and_its_steps_verdicts_and_head_still_serve(tmp_pa
     head = next(run.glob("heads/folder/*"))
     assert lemonkit.predict(run / "backbone", tmp_path / "images", [head], tmp_path / "predicted").frames == 1
     assert files_of(run) == before
+    assert len(dataset.videos) == 2  # read before it is curated again
     again = lemonkit.apply_verdicts(dataset.path)
-    assert (again.fingerprint, again.frames) == (dataset.fingerprint, dataset.frames)
+    assert (again.videos, again.frames) == (dataset.videos, dataset.frames)

@@ -18,7 +18,7 @@ def lemonkit_filters() -> list[Component]:
         _part("panel", "Blacks out insets and status bars that stay in place", "filters.inset:Panel"),
         _part("overlay", "Blacks out text and logos that stay in place", "filters.overlay:StaticOverlay", "2"),
         _part("inset", "Blacks out insets and pop-ups, frame by frame", "filters.inset:Inset"),
-        _part("text", "Blacks out burned-in text, frame by frame", "filters.text:Text"),
+        _part("text", "Blacks out burned-in text, frame by frame", "filters.text:Text", "2"),
         _part("blank", "Rejects black and featureless frames", "filters.blank:Blank"),
         _part("inside", "Rejects frames from outside the body, with a margin in time", "filters.inside:Inside", "2"),
         _part("resnet-frames", "LEMON's frame classifier", "filters.resnet:ResNetFrames"),

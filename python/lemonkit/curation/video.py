@@ -5,7 +5,7 @@ Each step is stored under a key of what it depends on, and is skipped if that ke
 
 import hashlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -46,7 +46,10 @@ Found = TypeVar("Found", bound=Screened | None)
 
 @dataclass(frozen=True)
 class CuratedVideo:
-    """`key` names all that went into it. `frames` has this video's part of the frames table, before selection."""
+    """`key` names all that went into it. `frames` has this video's part of the frames table, before selection.
+
+    It `is_outdated` if an earlier version of a filter masked it, and its file has gone since.
+    """
 
     steps: VideoSteps
     key: str
@@ -54,6 +57,7 @@ class CuratedVideo:
     reason: str | None
     damage: list[tuple[float, float]] = field(default_factory=list)
     frames: pa.Table | None = None
+    is_outdated: bool = False
 
     @property
     def kept(self) -> NDArray[np.bool_]:
@@ -99,7 +103,8 @@ class VideoJob:
 
         frames = self._table(analysis, sampled, scores, judgement, places)
         key = key_of(screen_key, analysis_key, shard_key, judgement.reasons, judgement.reason)
-        return CuratedVideo(steps, key, screened.info, judgement.reason, analysis.damage, frames)
+        is_outdated = analysis_key != next(self._analysis_keys(mask))
+        return CuratedVideo(steps, key, screened.info, judgement.reason, analysis.damage, frames, is_outdated)
 
     @property
     def _reading(self) -> tuple[int, dict[str, Any]]:
@@ -113,8 +118,18 @@ class VideoJob:
         return key, screened
 
     def _analysis_key(self, mask: Mask) -> str:
-        models = self._curation.records(RegionFilter), [_without_thresholds(part) for part in self._scorers]
-        return key_of(self._reading, _key_of_mask(mask), self._options.fps, self._options.tolerance, models)
+        """An upgrade must not cost the frames of a file that cannot be decoded again."""
+        current = next(keys := self._analysis_keys(mask))
+        if self._steps.has_analysis(current) or is_unchanged(self._source):
+            return current
+        return next(filter(self._steps.has_analysis, keys), current)
+
+    def _analysis_keys(self, mask: Mask) -> Iterator[str]:
+        """With the filters as they are, and then with their earlier versions."""
+        scorers = [_without_thresholds(part) for part in self._scorers]
+        for regions in itertools.product(*map(_and_earlier, self._curation.records(RegionFilter))):
+            models = regions, scorers
+            yield key_of(self._reading, _key_of_mask(mask), self._options.fps, self._options.tolerance, models)
 
     @cached_property
     def _footage(self) -> Footage:
@@ -232,6 +247,12 @@ class VideoJob:
 
 def _key_of_mask(mask: Mask) -> str:
     return hashlib.sha256(mask.tobytes()).hexdigest()
+
+
+def _and_earlier(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """Built-in parts count their versions up from 1."""
+    latest = int(record["version"]) if record["package"] == "lemonkit" else 0
+    return [record, *(record | {"version": str(version)} for version in range(latest - 1, 0, -1))]
 
 
 def _without_thresholds(part: FrameFilter) -> dict[str, Any]:

@@ -152,6 +152,9 @@ class VideoSteps:
             (step / "video.json").write_text(json.dumps(facts))
             np.savez_compressed(step / "mask.npz", mask=screened.mask)
 
+    def has_analysis(self, key: str) -> bool:
+        return (self._folder / f"analysis-{key}").exists()
+
     def read_analysis(self, key: str) -> Analysis | None:
         if not (step := self._step("analysis", key)).exists():
             return None
