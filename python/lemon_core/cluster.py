@@ -96,7 +96,7 @@ def kmeans(
     """Divide the rows of `x` into `k` clusters, from a k-means++ start."""
     rows = shards(x)
     level = _native.kmeans(
-        rows, whole("k", k), whole("iterations", iterations), whole("seed", seed), thread_count(threads), progress
+        rows, whole("k", k, 1), whole("iterations", iterations), whole("seed", seed), thread_count(threads), progress
     )
     return _level(rows[0].shape[1], *level)
 

@@ -34,6 +34,8 @@ class Options(BaseModel):
         if mistake["type"] == "literal_error" and isinstance(mistake["input"], str):
             known = re.findall("'(.*?)'", mistake["ctx"]["expected"])
             raise LemonError(f"{key} = {mistake['input']!r}: {suggestion(mistake['input'], known)}")
+        if mistake["type"] == "list_type":
+            raise LemonError(f"""{key} = {mistake["input"]!r}: must be a list, such as ["a", "b"] or [1, 2]""")
         raise LemonError(f"{key} = {mistake['input']!r}: {mistake['msg'].removeprefix('Value error, ')}")
 
     @classmethod

@@ -24,6 +24,7 @@ from lemonkit.evaluation import (
 from lemonkit.files import AnyPath, locked, write_json
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import LabelledImages
+from lemonkit.progress import notice
 from lemonkit.recipes import Recipe, load_recipe
 from lemonkit.report import write_report
 from lemonkit.training import (
@@ -35,8 +36,11 @@ from lemonkit.training import (
     chosen_on,
     pretraining_set,
     train,
+    training_of,
     world_size,
 )
+
+NEEDS_BOTH = "a benchmark needs both its name (--benchmark) and its folder (--data)"
 
 
 @dataclass(frozen=True)
@@ -75,10 +79,13 @@ def curate(
     """Add videos, images, or folders of them, to the data set at `output`.
 
     `table` gives files their cases, titles and procedures. `case_pattern` finds a case's name in a path.
+    With no `recipe`, a data set that exists keeps its settings.
     """
     if world_size() > 1:
         raise LemonError("only pretraining runs under torchrun; curate first, then launch `lemon pretrain`")
-    recipe = (recipe or load_recipe()).given(table=table, case_pattern=case_pattern)
+    recipe = (recipe or load_recipe(continuing=output)).given(table=table, case_pattern=case_pattern)
+    for name in sorted({name for name, options in recipe.filter.items() if options} - set(recipe.curate.filters)):
+        notice(f"The filter {name!r} has options, but is off; --filter {name} adds it.")
     plan = recipe.curation(), recipe.device, recipe.execution
     return curate_videos(paths(inputs), Path(output), *plan, *recipe.run.catalogue())
 
@@ -98,13 +105,16 @@ def pretrain(
     recipe = (recipe or load_recipe()).given(validation=validation, validation_data=validation_data)
     dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     check_pretraining(recipe.pretraining(), recipe.device)
-    return _train(dataset, Path(output), recipe, validation_of(recipe))
+    training, report = _train(dataset, Path(output), recipe, validation_of(recipe)), Path(output, "report.html")
+    if report.exists() and report.stat().st_mtime < training.backbone.stat().st_mtime:
+        notice(f"{report}, with the results and heads beside it, is of an earlier backbone; `lemon run` renews them.")
+    return training
 
 
 def evaluate(
     backbone: AnyPath,
-    benchmark: str,
-    data: AnyPath,
+    benchmark: str | None = None,
+    data: AnyPath | None = None,
     recipe: Recipe | None = None,
     *,
     output: AnyPath | None = None,
@@ -114,11 +124,15 @@ def evaluate(
 
     `pretrained_on` is the backbone's data set, where its run cannot tell.
     """
-    recipe, name = recipe or load_recipe(), os.fspath(backbone)
+    recipe, name = (recipe or load_recipe()).given(benchmark=benchmark, data=data), os.fspath(backbone)
+    if not ((benchmark := recipe.run.benchmark) and (data := recipe.run.data)):
+        raise LemonError(NEEDS_BOTH)
     if world_size() > 1:
         raise LemonError("evaluation does not run under torchrun; to fine-tune on several GPUs, give --devices")
     dataset = open_dataset(pretrained_on) if pretrained_on else pretraining_set(Path(name))
     entrants = {name: (Backbone.named(name, recipe.backbone), dataset)}
+    if dataset is None and training_of(Path(name)):
+        notice(f"The data set of {name} has changed or moved; to count its test images, name it with --pretrained-on.")
     labelled = load_labelled(recipe, benchmark, data)
     refuse_overlap(chosen_on(Path(name)), labelled, "test on other images, or score the run's last/ folder")
     with ExitStack() as held:
@@ -148,8 +162,9 @@ def run(
     case_pattern: str | None = None,
 ) -> Outcome:
     """Curate, pretrain, compare the starting and the trained backbone, and report. `note` heads the report."""
-    recipe = (recipe or load_recipe()).given(table=table, case_pattern=case_pattern, benchmark=benchmark, data=data)
-    recipe, folder = recipe.given(validation=validation, validation_data=validation_data), Path(output)
+    folder = Path(output)
+    recipe = (recipe or load_recipe(continuing=folder / "dataset")).given(table=table, case_pattern=case_pattern)
+    recipe = recipe.given(benchmark=benchmark, data=data, validation=validation, validation_data=validation_data)
     benchmark, (labelled, chooser) = recipe.run.benchmark, check_run(folder, recipe)
 
     dataset = curate(inputs, folder / "dataset", recipe)
@@ -174,7 +189,7 @@ def check_run(folder: Path, recipe: Recipe) -> tuple[LabelledImages | None, Vali
     """Refuse now what would fail after hours of curation. Returns the test and the validation data."""
     benchmark, data = recipe.run.benchmark, recipe.run.data
     if (benchmark is None) != (data is None):
-        raise LemonError("a benchmark needs both its name (--benchmark) and its folder (--data)")
+        raise LemonError(NEEDS_BOTH)
     Run.check_folder(folder)
     labelled, chooser = load_labelled(recipe, benchmark, data) if benchmark and data else None, validation_of(recipe)
     if chooser and labelled:

@@ -27,7 +27,7 @@ def plan_curation(
     inputs: AnyPath | Sequence[AnyPath], output: AnyPath, recipe: Recipe | None = None, **files: AnyPath | None
 ) -> list[Stage]:
     """The stages of `curate`, which takes the same arguments."""
-    recipe = (recipe or load_recipe()).given(**files)
+    recipe = (recipe or load_recipe(continuing=output)).given(**files)
     options = recipe.curate
     survey = survey_curation(pipeline.paths(inputs), Path(output), recipe.curation(), *recipe.run.catalogue())
     files_done = f"{survey.analysed:,} of {survey.usable:,} files analysed, {survey.unusable:,} unusable"
@@ -54,7 +54,8 @@ def plan_run(
     inputs: AnyPath | Sequence[AnyPath], output: AnyPath, recipe: Recipe | None = None, **files: AnyPath | None
 ) -> list[Stage]:
     """The stages of `run`, which takes the same arguments and a `note`."""
-    recipe, folder = (recipe or load_recipe()).given(**files), Path(output)
+    folder = Path(output)
+    recipe = (recipe or load_recipe(continuing=folder / "dataset")).given(**files)
     labelled, validation = pipeline.check_run(folder, recipe)
     stages = plan_curation(inputs, folder / "dataset", recipe)
     run = _run(open_dataset(folder / "dataset"), folder, recipe, validation) if stages[-1].done else None

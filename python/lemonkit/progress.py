@@ -16,6 +16,10 @@ def notice(message: str) -> None:
     console.print(printable(message))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def printable(text: str) -> str:
     """File names may hold control characters and bytes that are not text."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -31,7 +31,14 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).replace("\0", "").casefold().split())
 
 
+def case_key(name: str) -> str:
+    """A spreadsheet saves the case 007 as 7."""
+    return re.sub(r"^0+(?=\d+$)", "", folded(name))
+
+
 def read_text(path: Path) -> str:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise LemonError(f"{path}: a workbook; save its sheet as CSV UTF-8")
     if path.stat().st_size > LARGEST_FILE:
         raise LemonError(f"{path}: a table may have at most {LARGEST_FILE >> 20} MB")
     try:

@@ -90,9 +90,9 @@ def export(
     return exports
 
 
-def withdraw(dataset: AnyPath, case: str, *, runs: Sequence[AnyPath] = ()) -> Withdrawal:
+def withdraw(dataset: AnyPath, case: str, *, runs: Sequence[AnyPath] = (), dry_run: bool = False) -> Withdrawal:
     """Delete a case's frames and embeddings, and keep it out from now on. `runs` are further runs to check."""
-    return withdraw_case(Path(dataset), case, [Path(run) for run in runs])
+    return withdraw_case(Path(dataset), case, [Path(run) for run in runs], dry_run)
 
 
 def _recipe_of(dataset: Path, device: str) -> Recipe:

@@ -13,6 +13,7 @@ import lemon_core as lc
 import lemonkit
 from clips import ffmpeg
 from commands import LEMON, error_of, files_of, kill_once, lemon
+from lemonkit.builtin.filters.text import Text
 from lemonkit.curation import footage
 from lemonkit.demo.footage import inside, theatre, write_video
 from lemonkit.files import content_key, locked
@@ -92,7 +93,7 @@ def test_a_new_threshold_runs_no_model_and_removes_rejected_pixels(dataset, vide
         with tarfile.open(shard) as archive:
             stored += len(archive.getnames())
     assert stored == stricter.counts()["kept"]
-    lemonkit.curate(videos, copy)
+    lemonkit.curate(videos, copy, lemonkit.load_recipe())
     assert files_of(copy) == files_of(dataset.path)
 
 
@@ -123,7 +124,22 @@ def test_frames_outlive_their_source_and_a_reused_name(videos, tmp_path):
 
     # Options that need the lost file leave it out, but destroy nothing.
     assert "changed or deleted" in lemon("curate", recording, "-o", output, "--set", "curate.jpeg_quality=50").stderr
-    assert len(lemonkit.curate(recording, output).frames) == len(first) + 16
+    assert len(lemonkit.curate(recording, output, lemonkit.load_recipe()).frames) == len(first) + 16
+
+
+def test_a_newer_filter_masks_a_video_again_once_its_file_is_there(videos, tmp_path, monkeypatch):
+    recording, output = shutil.copy(videos / "SMITH_b.mp4", tmp_path), tmp_path / "dataset"
+    (other := tmp_path / "other.mp4").symlink_to(videos / "SMITH_talk.mp4")
+    with monkeypatch.context() as earlier:
+        record = Text.record
+        earlier.setattr(Text, "record", lambda part: record(part) | {"version": "1"})
+        earlier.setattr(Text, "find", lambda _, pictures, __: [np.array([[0, 0, 90, 90]])] * len(pictures))
+        old = lemonkit.curate([recording, other], output).frames
+    Path(recording).rename(tmp_path / "away")
+    assert "masks stay on 1 video" in lemon("curate", other, "-o", output).stderr
+    assert lemonkit.open_dataset(output).frames == old
+    (tmp_path / "away").rename(recording)
+    assert [0, 0, 90, 90] not in lemonkit.curate(other, output).frames["boxes"][0].as_py()
 
 
 def test_inputs_with_nothing_to_use(videos, tmp_path):
@@ -203,3 +219,27 @@ def test_a_folder_of_images_is_curated_frame_by_frame(tmp_path):
     assert "broken.jpg: not a readable image" in result.stderr
     assert not any(b"SMITH" in content for content in files_of(tmp_path / "dataset").values())
     assert "4 files" in lemon("inspect", folder).stdout
+
+
+@pytest.mark.usefixtures("no_models")
+def test_a_data_set_keeps_its_settings_until_a_recipe_is_named(dataset, videos, copy):
+    def curated(*options):
+        said = lemon("curate", videos, "-o", copy, *options).stderr
+        return said, lemonkit.open_dataset(copy).counts()
+
+    said, strict = curated("--set", "filter.inside.margin=4", "--set", "curate.select.count=2")
+    assert "filter.inside.margin from its default to 4" in said
+    assert (strict["kept"] < dataset.counts()["kept"], strict["selected"]) == (True, 2)
+    assert curated() == ("The data set is up to date.\n", strict)
+    assert lemonkit.curate(videos, copy).counts() == strict
+    assert all(stage.done for stage in lemonkit.plan_curation(videos, copy))
+    _, shared = curated("--set", "curate.select.share=1")
+    assert (shared["kept"], shared["selected"]) == (strict["kept"], shared["kept"] - shared["near_duplicates"])
+    assert "is off" in curated("--set", "filter.surgical-share.most_other=0.2")[0]
+    assert curated("--recipe", "adapt")[1] == dataset.counts()
+
+    manifest = json.loads((copy / "dataset.json").read_text())
+    manifest["settings"]["curate"]["filters"].append("uninstalled")
+    (copy / "dataset.json").write_text(json.dumps(manifest))
+    assert "keeps its settings, unless --recipe" in error_of("curate", videos, "-o", copy)
+    assert "keeps" not in error_of("curate", videos, "-o", copy, "--set", "curate.fsp=2")

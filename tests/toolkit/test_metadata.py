@@ -8,6 +8,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 import lemonkit
 from commands import error_of, lemon
 from lemonkit.curation.cases import case_ids, catalogued
+from lemonkit.curation.probing import GONE
 from lemonkit.dataset import Catalogue, Source
 from lemonkit.files import content_key
 from lemonkit.plugins.filters import Filter
@@ -60,6 +61,30 @@ def test_json_as_lemon_writes_it(tmp_path):
 def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, content, cause):
     with pytest.raises(lemonkit.LemonError, match=f"table.csv.*{cause}"):
         facts(tmp_path, content)
+
+
+def test_a_pattern_that_the_shared_folder_matches_first_is_refused():
+    sources = [Source(Path(f"/study2026/{name}.mp4")) for name in ("pat11", "pat12")]
+    with pytest.raises(lemonkit.LemonError, match="finds '2026' in /study2026"):
+        catalogued(sources, Catalogue(), None, r"\d+")
+    for pattern, cases in (r"pat(\d+)", ["11", "12"]), (r"study(\d+)", ["2026", "2026"]):
+        assert [source.case for source in catalogued(sources, Catalogue(), None, pattern)[0]] == cases
+
+
+def test_a_row_follows_a_moved_file_but_not_to_another_of_its_name(tmp_path):
+    (table := tmp_path / "table.csv").write_text("path,case\nmon/a.mp4,007\n")
+    old = Source(Path("/old/mon/a.mp4"), 5, error=GONE)
+    moved, _ = catalogued([old, Source(Path("/new/mon/a.mp4"), 5)], Catalogue(), table, None)
+    assert [source.case for source in moved] == ["007", "007"]
+    with pytest.raises(lemonkit.LemonError, match="may be"):
+        catalogued([old, Source(Path("/new/mon/a.mp4"), 6)], Catalogue(), table, None)
+
+
+def test_a_case_is_the_same_without_the_zeros_that_a_spreadsheet_drops():
+    sources = [
+        Source(Path(), video=f"v{n}", case=case) for n, case in enumerate(["007", "7", "70", "0", "00", "07a", "7a"])
+    ]
+    assert list(dict(sorted(case_ids(sources).items())).values()) == ["v0", "v0", "v2", "v3", "v3", "v5", "v6"]
 
 
 def test_a_copy_under_two_cases_joins_them():

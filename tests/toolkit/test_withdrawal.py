@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lemonkit
-from commands import TINY_TRAINING, error_of, files_of, lemon
+from commands import TINY_TRAINING, error_of, files_of, lemon, pretrain
 from lemonkit.files import content_key
 
 
@@ -25,16 +25,25 @@ def test_a_case_goes_for_good_and_its_runs_are_listed(dataset, videos, copy, tmp
 
     assert len(holders()) == 3
     assert "no case, video id or file 'c'" in error_of("withdraw", copy, "c")
+    assert f"{archive}/SMITH_b.mp4" in error_of("withdraw", copy, "SMITH_b.mp4")
+    untouched = files_of(tmp_path)
+    foreseen = json.loads(lemon("withdraw", copy, "B", "--dry-run", "--json").stdout)
+    assert files_of(tmp_path) == untouched
     result = json.loads(lemon("withdraw", copy, "B", "--json").stdout)
-    assert (result["videos"], result["runs"]) == ([gone], [str(tmp_path / "before")])
-    lemonkit.export(copy, images=tmp_path / "images")
+    assert result == foreseen
+    assert (result["videos"], result["runs"], result["frames"]) == ([gone], [str(tmp_path / "before")], 8)
+    assert str(archive / "SMITH_b.mp4") in result["files"]
+    assert "1 removed" in lemon("export", copy, "--images", tmp_path / "images").stdout
     assert holders() == []
 
     after = lemonkit.open_dataset(copy)
     assert len(after.embeddings()) == len(after.frames) == 16
     assert np.array_equal(after.images(after.rows("selected"))[0].shape[2:], [3])
     lemonkit.pretrain(copy, tmp_path / "after", recipe)
-    assert lemonkit.withdraw(copy, gone[:8]).runs == [tmp_path / "before"]
+    for parent, child in ("before", "child"), ("child", "grandchild"):
+        pretrain(copy, tmp_path / child, backbone=str(tmp_path / parent / "backbone"), steps=1)
+    result = lemonkit.withdraw(copy, gone[:8])
+    assert (result.runs, result.unsure_runs) == ([tmp_path / "before"], [tmp_path / "child", tmp_path / "grandchild"])
 
     # Neither a renamed copy nor a new recording of that patient gets back in.
     shutil.copy(videos / "SMITH_b.mp4", archive / "renamed.mp4")
@@ -59,6 +68,14 @@ def test_pictures_that_lemonkit_wrote_among_the_videos_do_not_come_back_as_cases
 
     named = lemonkit.inspect([archive, archive / "frames"], quick=True).files
     assert len(named) == 3 + lemonkit.open_dataset(copy).counts()["kept"]
+
+
+def test_an_export_never_deletes_that_of_another_data_set(videos, copy, tmp_path):
+    lemonkit.export(copy, images=tmp_path / "images")
+    exported = files_of(tmp_path / "images")
+    lemonkit.curate(videos / "SMITH_b.mp4", tmp_path / "other", lemonkit.load_recipe(settings={"curate.filters": []}))
+    assert "another data set's export" in error_of("export", tmp_path / "other", "--images", tmp_path / "images")
+    assert files_of(tmp_path / "images") == exported
 
 
 def test_a_handed_over_copy_can_lose_every_case(dataset, copy, tmp_path):

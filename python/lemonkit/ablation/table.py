@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from lemonkit.ablation.grid import UNUSED, Cell, Design
 from lemonkit.evaluation import BenchmarkResult, Interval, Measured
 from lemonkit.plugins.evaluation import Published
+from lemonkit.progress import counted
 
 
 @dataclass(frozen=True)
@@ -116,8 +117,8 @@ def _notes(findings: Sequence[Finding], rows: Sequence[Row], design: Design) -> 
     count, change = len(design.axes["seed"]), f"In {design.name}, a change" if design.name else "A change"
     notes = [
         f"{change} is from the baseline ({baseline}) with the row's other settings, on the same resamples.",
-        f"Scores are means of {count} seed{'s' * (count > 1)}. Intervals cover the test data's chance, not the seeds'.",
-        "Near-duplicates are test images that are all but in the pretraining set.",
+        f"Scores are means of {counted(count, 'seed')}. Intervals cover the test data's chance, not the seeds'.",
+        "Near-duplicates are test images with a nearly equal frame in the pretraining set.",
         *(f"{own.result.benchmark}: {own.result.protocol}. {own.result.caveat}" for own in findings),
         *(f"{row.benchmark}: {figure.text()}" for row in rows for figure in row.published),
     ]

@@ -4,6 +4,7 @@ import csv
 import re
 from pathlib import Path
 
+from lemonkit.ablation.grid import UNUSED
 from lemonkit.ablation.table import Ablation, Row
 from lemonkit.evaluation import Interval
 from lemonkit.files import atomic, write_json
@@ -31,7 +32,8 @@ def _markdown(name: str, table: Ablation) -> list[str]:
 
 
 def _record(row: Row) -> dict[str, object]:
-    record = row.model_dump(include={"benchmark", "task", "metric"}) | row.setting
+    record = row.model_dump(include={"benchmark", "task", "metric"})
+    record |= {axis: "" if value == UNUSED else value for axis, value in row.setting.items()}
     for name, interval in ("score", row.score), ("change", row.change):
         for field in Interval.model_fields:
             record[f"{name}_{field}".removesuffix("_value")] = interval and round(getattr(interval, field), 5)

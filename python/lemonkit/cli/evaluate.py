@@ -8,7 +8,7 @@ from lemonkit.cli import options, printing
 
 @click.command()
 @click.argument("backbone")
-@options.benchmark(required=True)
+@options.benchmark
 @options.output("A folder that keeps features, results and trained heads, so that the command resumes.")
 @click.option("--pretrained-on", metavar="DATASET", help="Count the test images that are in this data set.")
 @options.recipe(*options.EVALUATION, "devices")

@@ -4,6 +4,7 @@ import click
 
 import lemonkit
 from lemonkit.cli import options, printing
+from lemonkit.progress import counted
 
 
 @click.command()
@@ -23,6 +24,7 @@ def command(as_json: bool, **arguments: Any) -> None:
         printing.print_json([vars(export) for export in exports])
         return
     for export in exports:
-        skipped = f"; {len(export.skipped):,} skipped" * bool(export.skipped)
-        counts = f"{export.frames:,} frames of {export.videos:,} videos{skipped}"
+        others = {"skipped": len(export.skipped), "removed": export.removed}
+        counts = f"{counted(export.frames, 'frame')} of {counted(export.videos, 'video')}"
+        counts += "".join(f"; {count:,} {fate}" for fate, count in others.items() if count)
         click.echo(f"Export: {click.format_filename(export.path)} ({counts})")

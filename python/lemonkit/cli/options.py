@@ -50,10 +50,10 @@ def output(text: str, **settings: Any) -> Callable[[Command], Command]:
     return click.option("-o", "--output", type=click.Path(path_type=Path), metavar="DIR", help=text, **settings)
 
 
-def benchmark(required: bool) -> Callable[[Command], Command]:
-    name = click.option("--benchmark", required=required, help="`lemon plugins` lists them.", **_a_benchmark)
-    data = click.option("--data", required=required, **_a_folder, help="The benchmark's folder, or its table.")
-    return lambda command: name(data(command))
+def benchmark(command: Command) -> Command:
+    name = click.option("--benchmark", help="`lemon plugins` lists them.", **_a_benchmark)
+    data = click.option("--data", **_a_folder, help="The benchmark's folder, or its table.")
+    return name(data(command))
 
 
 def trained_heads(required: bool) -> Callable[[Command], Command]:
@@ -89,10 +89,8 @@ changes = click.option(
 )
 _recipe = click.option(
     "--recipe",
-    default="adapt",
-    show_default=True,
     metavar="NAME|FILE",
-    help="The settings to start from.",
+    help="The settings to start from. By default adapt, and for curation those of an existing data set.",
     shell_complete=completion.recipes,
 )
 _filter = click.option(
@@ -105,18 +103,23 @@ _filter = click.option(
 )
 
 
-def recipe(*shorthands: str, filters: bool = False) -> Callable[[Command], Command]:
-    """Add the options that choose and change a recipe. The command gets the result as `recipe`."""
+def recipe(*shorthands: str, filters: bool = False, curates: str | None = None) -> Callable[[Command], Command]:
+    """Add the options that choose and change a recipe. The command gets the result as `recipe`.
+
+    `curates` is the place of the command's data set within its output.
+    """
     names = [*shorthands, "seed", "device"]
     options = [_recipe, changes, *[_filter] * filters, *map(_shorthand, names)]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def with_recipe(recipe: str, changes: dict[str, Any], added: tuple[str, ...] = (), **others: Any) -> Any:
+        def with_recipe(recipe: str | None, changes: dict[str, Any], added: tuple[str, ...] = (), **others: Any) -> Any:
             for name in names:
                 if (value := others.pop(f"set_{name}".replace("-", "_"))) not in (None, ()):
                     changes[SHORTHANDS[name][0]] = value
-            loaded = lemonkit.load_recipe(others.pop("named", None) or recipe, changes, filters=added)
+            recipe = others.pop("named", None) or recipe
+            dataset = others["output"] / curates if curates and not recipe else None
+            loaded = lemonkit.load_recipe(recipe or "adapt", changes, filters=added, continuing=dataset)
             return command(recipe=loaded, **others)
 
         decorated: Command = with_recipe

@@ -1,6 +1,7 @@
 """Results on stdout, as tables or as JSON."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -51,34 +52,35 @@ def dataset_summary(dataset: "Dataset") -> dict[str, Any]:
     nothing = dict.fromkeys(("sampled", "kept", "selected"), 0)
     files = [
         source | {"rejected": reasons.get(source["video"])} | frames.get(source["video"], nothing)
-        for source in dataset.sources.select(["path", "video", "error"]).to_pylist()
+        for source in dataset.sources.select(["path", "video", "case", "error"]).to_pylist()
     ]
-    return {"path": dataset.path, **dataset.counts(), "files": files}
+    return {"path": dataset.path, **dataset.counts(), "cases": len(dataset.videos["case"].unique()), "files": files}
 
 
 def print_dataset(dataset: "Dataset") -> None:
+    from lemonkit.progress import counted
+
     summary = dataset_summary(dataset)
-    files = sorted(summary["files"], key=lambda file: not file["error"])
+    present = {file["video"] for file in summary["files"] if not file["error"]}
+    files = [file for file in summary["files"] if not (file["error"] and file["video"] in present)]
+    listed = sorted(files, key=lambda file: not file["error"])[:MOST_FILES_LISTED]
+    shared = os.path.commonpath([Path(file["path"]).parent for file in listed] or [Path()])
     rows = [
         [
-            Path(file["path"]).name,
+            Path(file["path"]).relative_to(shared),
             (file["video"] or "")[:8],
-            file["sampled"],
-            file["kept"],
-            file["selected"],
-            _note(file),
+            "" if file["case"] == file["video"] else file["case"],
+            *(file[count] for count in ("sampled", "kept", "selected")),
+            file["error"] or file["rejected"] or "",
         ]
-        for file in files[:MOST_FILES_LISTED]
+        for file in listed
     ]
-    print_table(["File", "Video", "Sampled", "Kept", "Selected", "Note"], rows)
+    print_table(["File", "Video", "Case", "Sampled", "Kept", "Selected", "Note"], rows)
     if len(files) > len(rows):
         click.echo(f"The other {len(files) - len(rows):,} files are in sources.parquet, and in --json.")
     counts = "{sampled:,} frames sampled, {kept:,} kept, {near_duplicates:,} near-duplicates, {selected:,} selected"
-    click.echo(f"Data set: {click.format_filename(dataset.path)} ({counts.format(**summary)})")
-
-
-def _note(file: dict[str, Any]) -> str:
-    return str(file["error"] or file["rejected"] or "")
+    videos = f"{counted(summary['videos'], 'video')} in {counted(summary['cases'], 'case')}"
+    click.echo(f"Data set: {click.format_filename(dataset.path)} ({videos}; {counts.format(**summary)})")
 
 
 def print_benchmark(result: "BenchmarkResult") -> None:

@@ -10,11 +10,11 @@ from lemonkit.cli import options, printing
 @click.command()
 @options.inputs
 @options.output("Where dataset/, backbone/ and report.html go.", required=True)
-@options.benchmark(required=False)
+@options.benchmark
 @options.validation
 @options.table
 @options.case_pattern
-@options.recipe(*options.CURATION, *options.PRETRAINING, *options.EVALUATION, filters=True)
+@options.recipe(*options.CURATION, *options.PRETRAINING, *options.EVALUATION, filters=True, curates="dataset")
 @options.dry_run
 @options.as_json
 def command(inputs: tuple[Path, ...], dry_run: bool, as_json: bool, **arguments: Any) -> None:

@@ -4,6 +4,7 @@ import click
 
 import lemonkit
 from lemonkit.cli import options, printing
+from lemonkit.progress import counted, printable
 
 
 @click.command()
@@ -12,20 +13,30 @@ from lemonkit.cli import options, printing
 @click.option(
     "--runs", multiple=True, type=click.Path(exists=True), metavar="DIR", help="A further run. May be repeated."
 )
+@click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
 @options.as_json
-def command(as_json: bool, **arguments: Any) -> None:
+def command(dry_run: bool, as_json: bool, **arguments: Any) -> None:
     """Remove a patient's frames for good, and list the runs that saw them.
 
     CASE is a case's name, or the path or id of one of its videos.
     """
-    withdrawal = lemonkit.withdraw(**arguments)
+    withdrawal = lemonkit.withdraw(dry_run=dry_run, **arguments)
     if as_json:
         printing.print_json(vars(withdrawal))
         return
-    click.echo(f"Withdrawn: {', '.join(withdrawal.videos)} ({withdrawal.frames:,} kept frames deleted)")
-    for title, runs in ("Trained on it", withdrawal.runs), ("May have trained on it", withdrawal.unsure_runs):
-        for run in runs:
-            click.echo(f"{title}: {click.format_filename(run)}")
+    verb = "Would withdraw" if dry_run else "Withdrawn"
+    click.echo(f"{verb}: {', '.join(withdrawal.videos)} ({counted(withdrawal.frames, 'kept frame')})")
+    lists = {
+        "File": withdrawal.files,
+        "Trained on it": withdrawal.runs,
+        "May have learnt from it": withdrawal.unsure_runs,
+    }
+    for title, paths in lists.items():
+        for path in paths:
+            click.echo(f"{title}: {printable(str(path))}")
     if not (withdrawal.runs or withdrawal.unsure_runs):
         click.echo("No known run has trained on it.")
-    click.echo("Exports and copies of the data set still hold it: export again, and withdraw it from each copy.")
+    elif not dry_run:
+        click.echo("Their reports and contact sheets that may show it are deleted. Their weights stay.")
+    if not dry_run:
+        click.echo("Exports and copies of the data set still hold it: export again, and withdraw it from each copy.")

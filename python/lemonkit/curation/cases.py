@@ -1,5 +1,6 @@
 """Gives files their cases and titles, and groups one patient's videos."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,10 +11,11 @@ from typing import Any
 from scipy.cluster.hierarchy import DisjointSet
 
 from lemonkit.curation.metadata import Entry, read_table
+from lemonkit.curation.probing import GONE
 from lemonkit.dataset import Catalogue, Source
 from lemonkit.errors import LemonError
 from lemonkit.progress import notice
-from lemonkit.tabular import folded
+from lemonkit.tabular import case_key, folded
 
 
 def catalogued(
@@ -34,7 +36,9 @@ def catalogued(
     if catalogue.table:
         facts = _facts_by_file(sources, Path(catalogue.table))
         sources = [replace(source, **facts.get(source.path, {})) for source in sources]
-    alone = [source.path for source in sources if not (source.case or source.error)]
+    # A file that has been renamed stays in its case.
+    renamed = {source.size for source in sources if source.case and source.error == GONE}
+    alone = [source.path for source in sources if not (source.case or source.error or source.size in renamed)]
     if alone and any(source.case for source in sources):
         notice(f"No case is given for {len(alone):,} of the files, such as {alone[0]}; each is a case of its own.")
     return sources, catalogue
@@ -45,10 +49,9 @@ def _by_pattern(sources: list[Source], text: str, is_new: bool) -> list[Source]:
         pattern = re.compile(text)
     except re.error as error:
         raise LemonError(f"the case pattern {text!r} is not a regular expression: {error}") from None
-    matches = [pattern.search(source.path.as_posix()) for source in sources]
-    if is_new and not any(matches):
-        raise LemonError(f"the case pattern {text!r} matches no path, such as {sources[0].path}")
-    cases = [match and "/".join(filter(None, match.groups() or [match[0]])) for match in matches]
+    cases = [_case_in(source.path, pattern) for source in sources]
+    if is_new:
+        _check_pattern(pattern, [source.path for source in sources], cases)
     return [
         # Bytes that are not text could not be stored.
         replace(source, case=case.encode(errors="backslashreplace").decode())
@@ -58,9 +61,26 @@ def _by_pattern(sources: list[Source], text: str, is_new: bool) -> list[Source]:
     ]
 
 
+def _case_in(path: Path, pattern: re.Pattern[str]) -> str | None:
+    match = pattern.search(path.as_posix())
+    return match and "/".join(filter(None, match.groups() or [match[0]]))
+
+
+def _check_pattern(pattern: re.Pattern[str], paths: Sequence[Path], cases: Sequence[str | None]) -> None:
+    if not any(cases):
+        raise LemonError(f"the case pattern {pattern.pattern!r} matches no path, such as {paths[0]}")
+    shared = Path(os.path.commonpath(paths))
+    below = {_case_in(path.relative_to(shared), pattern) for path in paths} - {None}
+    if len(set(cases)) == 1 < len(below):
+        raise LemonError(
+            f"the case pattern {pattern.pattern!r} finds {cases[0]!r} in {shared}, which would make all files one "
+            "patient's, and other names below it; add the text that stands before the case"
+        )
+
+
 def _facts_by_file(sources: Sequence[Source], table: Path) -> dict[Path, dict[str, Any]]:
     """A row names a file by its path from the table's folder, or by any ending of its path."""
-    paths = {source.path for source in sources}
+    paths = {source.path: source for source in sorted(sources, key=lambda source: source.error != GONE)}
     by_ending = defaultdict(set)
     for path in paths:
         for parts in path.parts, path.with_suffix("").parts:
@@ -73,17 +93,24 @@ def _facts_by_file(sources: Sequence[Source], table: Path) -> dict[Path, dict[st
         name = entry.path.replace("\\", "/").replace("\0", "")
         exact = (table.parent / name[:4096]).resolve()
         files = {exact} if exact in paths else by_ending.get(folded(name.removeprefix("./").lstrip("/")), set())
-        if len(files) > 1:
-            raise LemonError(f"{entry.place}: {entry.path} may be {' or '.join(map(str, sorted(files)[:2]))}")
+        if len(files) > 1 and not _is_one_moved_file([paths[file] for file in files]):
+            either = " or ".join(map(str, sorted(files)[:2]))
+            raise LemonError(f"{entry.place}: {entry.path} may be {either}; give more of its path")
         if not files:
             unmatched.append(entry)
-        elif (first := entries.setdefault(min(files), entry)).facts != entry.facts:
-            raise LemonError(f"{entry.place}: says other things of {entry.path} than {first.place.rpartition(', ')[2]}")
+        for first in (entries.setdefault(file, entry) for file in files):
+            if first.facts != entry.facts:
+                where = first.place.rpartition(", ")[2]
+                raise LemonError(f"{entry.place}: says other things of {entry.path} than {where}")
     if not entries:
         raise LemonError(f"{table}: no row names an input file; the first has {unmatched[0].path!r}")
     if unmatched:
         notice(f"{table}: {len(unmatched):,} of the rows name no input file, such as {unmatched[0].path!r}.")
     return {path: entry.facts for path, entry in entries.items()}
+
+
+def _is_one_moved_file(sources: Sequence[Source]) -> bool:
+    return len({source.size for source in sources}) == 1 and sum(source.error != GONE for source in sources) <= 1
 
 
 def case_ids(sources: Sequence[Source]) -> dict[str, str]:
@@ -92,5 +119,5 @@ def case_ids(sources: Sequence[Source]) -> dict[str, str]:
     first_of: dict[str, str] = {}
     for source in sources:
         if source.video and source.case:
-            cases.merge(first_of.setdefault(folded(source.case), source.video), source.video)
+            cases.merge(first_of.setdefault(case_key(source.case), source.video), source.video)
     return {video: smallest for videos in cases.subsets() for smallest in [min(videos)] for video in videos}

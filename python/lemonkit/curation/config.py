@@ -1,6 +1,6 @@
 """The settings of curation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any, Literal, Self, TypeVar, cast
@@ -74,6 +74,16 @@ class Curation:
 
         return replace(self, filters=list(map(taught, self.filters)))
 
+    def changes_from(self, settings: Mapping[str, Any]) -> list[str]:
+        """How these settings differ from earlier ones, in words."""
+        old, new = (
+            {key: value for key, value in _flat(own) if key[0] != "backbone"} for own in (settings, self.settings)
+        )
+        changed = [key for key in old | new if old.get(key) != new.get(key)]
+        return [
+            f"{'.'.join(key)} from {old.get(key, 'its default')} to {new.get(key, 'its default')}" for key in changed
+        ]
+
     def rules(self, review: Review) -> str:
         """Names all that decides what becomes of a video, besides its content."""
         return key_of(self.record(), review.key(), metadata.version("lemonkit"))
@@ -81,3 +91,11 @@ class Curation:
     def record(self) -> dict[str, Any]:
         parts = {"embedder": self.embedder.record(), "filters": self.records(Filter)}
         return {**self.options.model_dump(mode="json"), **parts, "seed": self.seed}
+
+
+def _flat(table: Mapping[str, Any], *above: str) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, *above, key)
+        elif value is not None:
+            yield (*above, key), value

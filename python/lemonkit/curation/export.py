@@ -20,12 +20,16 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class Export:
-    """`skipped` maps the ids of videos that could not be written to the cause."""
+    """`skipped` maps the ids of videos that could not be written to the cause.
+
+    `removed` counts the videos of an earlier export that are no longer in it.
+    """
 
     path: Path
     videos: int
     frames: int
     skipped: dict[str, str]
+    removed: int
 
 
 def export_images(dataset: Dataset, folder: Path) -> Export:
@@ -40,7 +44,7 @@ def export_images(dataset: Dataset, folder: Path) -> Export:
             return len(shard.getmembers())
 
     videos = {number: (row, key_of(row["shard"])) for number, row in _with_kept_frames(dataset)}
-    return _export(videos, folder, "images", [""], write)
+    return _export(dataset, videos, folder, "images", [""], write)
 
 
 def export_videos(dataset: Dataset, folder: Path, curation: Curation, device: str, every: int) -> Export:
@@ -51,7 +55,7 @@ def export_videos(dataset: Dataset, folder: Path, curation: Curation, device: st
         for number, row in _with_kept_frames(dataset)
         if row["fps"]  # an image has none
     }
-    return _export(videos, folder, "videos", [".mp4", ".json"], lambda n, row: exporter.write(n, row, folder))
+    return _export(dataset, videos, folder, "videos", [".mp4", ".json"], lambda n, row: exporter.write(n, row, folder))
 
 
 def _with_kept_frames(dataset: Dataset) -> Iterator[tuple[int, Row]]:
@@ -60,10 +64,19 @@ def _with_kept_frames(dataset: Dataset) -> Iterator[tuple[int, Row]]:
 
 
 def _export(
-    videos: dict[int, tuple[Row, str]], folder: Path, kind: str, suffixes: list[str], write: Callable[[int, Row], int]
+    dataset: Dataset,
+    videos: dict[int, tuple[Row, str]],
+    folder: Path,
+    kind: str,
+    suffixes: list[str],
+    write: Callable[[int, Row], int],
 ) -> Export:
     """Each video has a key of what its export depends on. What is stale is deleted before anything is written."""
     done = _earlier(folder, kind)
+    if foreign := (earlier := set(done)) - dataset.videos_met():
+        raise LemonError(
+            f"{folder}: holds another data set's export, with the video {min(foreign)}; choose a new folder"
+        )
     keys = {row["video"]: key for row, key in videos.values()}
     skipped = {}
 
@@ -96,7 +109,7 @@ def _export(
                 bar.advance()
         finally:
             save()
-    return Export(folder, len(done), sum(entry["frames"] for entry in done.values()), skipped)
+    return Export(folder, len(done), sum(entry["frames"] for entry in done.values()), skipped, len(earlier - set(done)))
 
 
 def _earlier(folder: Path, kind: str) -> dict[str, Row]:

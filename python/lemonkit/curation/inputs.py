@@ -9,7 +9,7 @@ from lemonkit.curation.own_outputs import STORYBOARD_SUFFIX, is_own_folder
 from lemonkit.curation.probing import GONE, UNREADABLE, is_image, is_unchanged, probe, source_at
 from lemonkit.dataset import Source
 from lemonkit.errors import LemonError
-from lemonkit.progress import notice, progress_bar
+from lemonkit.progress import counted, notice, progress_bar
 
 # These must be videos, and are reported if they are not. Other files are tried quietly.
 VIDEO_SUFFIX = re.compile(
@@ -41,7 +41,7 @@ def gather_sources(
     if inputs and (not sources or (must_be_usable and all(source.error for source in sources))):
         raise LemonError(f"no usable video or image in {', '.join(map(str, inputs))}{_first_causes(sources)}")
     if ignored := len(files) - len(sources):
-        notice(f"Ignored {ignored} other file{'s' * (ignored > 1)}: neither video nor image.")
+        notice(f"Ignored {counted(ignored, 'other file')}: neither video nor image.")
     for source in earlier.values():
         sources.append(replace(source, error=None if is_unchanged(source) else GONE))
     return sources

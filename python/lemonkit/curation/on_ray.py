@@ -26,7 +26,7 @@ from lemonkit.images import Picture, resize
 from lemonkit.plugins import registry
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.filters import Embeddings
-from lemonkit.progress import notice
+from lemonkit.progress import counted, notice
 
 Result = TypeVar("Result")
 Versions = dict[str, str]
@@ -74,7 +74,7 @@ class RayExecutor(Remote):
         self._device, count = ("cuda", gpus) if gpus else ("cpu", -(-slots // CPUS_A_MODEL))
         model = ray.remote(num_cpus=0, num_gpus=int(gpus > 0), max_restarts=-1, scheduling_strategy="SPREAD")(Embedder)
         self._models = [model.remote(self._backbone, self._device) for _ in range(count)]
-        notice(f"Ray: {slots} videos at once, and {count} model worker{'s' * (count > 1)} on {self._device}.")
+        notice(f"Ray: {slots} videos at once, and {counted(count, 'model worker')} on {self._device}.")
         return slots
 
     def _join(self) -> None:

@@ -17,7 +17,7 @@ from lemonkit.curation.labelling import labels_of
 from lemonkit.curation.on_ray import RayExecutor
 from lemonkit.curation.tables import frame_columns, video_row
 from lemonkit.curation.video import SOURCE_GONE, CuratedVideo
-from lemonkit.curation.visits import Visits
+from lemonkit.curation.visits import WITHDRAWN, Visits
 from lemonkit.dataset import (
     Dataset,
     DatasetWriter,
@@ -25,13 +25,14 @@ from lemonkit.dataset import (
     Source,
     Verdicts,
     VideoSteps,
+    kept_settings,
     open_as_stored,
     read_sources,
     settled_videos,
 )
 from lemonkit.errors import LemonError
 from lemonkit.files import key_of, locked
-from lemonkit.progress import notice
+from lemonkit.progress import counted, notice
 
 Facts = dict[str, dict[str, Any]]  # by video: the columns of its row that do not come from its pixels
 
@@ -52,6 +53,8 @@ def curate_videos(
         if read_sources(output) != (known, earlier):
             raise LemonError(f"{output}: another command has just changed it; run this one again")
         writer, review = DatasetWriter(output), Review(output)
+        if (kept := kept_settings(output)) and (changes := curation.changes_from(kept)):
+            notice(f"For all videos, this changes {'; '.join(changes)}.")
         reviewed, curation = review.key(), curation.taught_by(review)
         rules = curation.rules(review)
         if not (settled := settled_videos(output, rules)):
@@ -71,13 +74,17 @@ def curate_videos(
         videos = [video for _, video in sorted(visits.videos.items())]
         # Verdicts must take effect even if they leave nothing.
         if not any(video.kept.any() for video in videos) and not (reviewed and any(video.frames for video in videos)):
-            raise LemonError(f"no frame was kept from {', '.join(map(str, inputs or [output]))}: {_why(videos)}")
+            where = ", ".join(map(str, inputs or [output]))
+            raise LemonError(f"no frame was kept from {where}: {_why(videos, sources)}")
         facts = _facts(visits.videos, sources, review)
         rows = [video_row(video, facts[video.steps.video]) for video in videos]
         description = {"recipe": curation.record(), "settings": curation.settings, "review": reviewed}
         _commit(writer, videos, rows, curation, description)
+        if outdated := sum(video.is_outdated for video in videos):
+            notice(f"An earlier release's masks stay on {counted(outdated, 'video')}, until the files come back.")
         # A file that comes back may give frames that could not be had without it.
-        if not any(pc.any(pc.equal(video.frames["reason"], SOURCE_GONE)).as_py() for video in videos if video.frames):
+        lacking = (pc.any(pc.equal(video.frames["reason"], SOURCE_GONE)).as_py() for video in videos if video.frames)
+        if not (outdated or any(lacking)):
             writer.settle(rules)
     return open_as_stored(output)
 
@@ -130,10 +137,12 @@ def _facts(videos: Collection[str], sources: Sequence[Source], review: Review) -
     return facts
 
 
-def _why(videos: Sequence[CuratedVideo]) -> str:
+def _why(videos: Sequence[CuratedVideo], sources: Sequence[Source]) -> str:
     whole = Counter(video.reason for video in videos if video.reason)
     tables = [video.frames for video in videos if video.frames and not video.reason]
     frames = Counter(reason for table in tables for reason in table["reason"].to_pylist())
-    causes = [f"{count} video{'s' * (count > 1)} rejected as {reason}" for reason, count in whole.items()]
-    causes += [f"{count} frame{'s' * (count > 1)} rejected as {reason}" for reason, count in frames.items()]
+    causes = [f"{counted(count, 'video')} rejected as {reason}" for reason, count in whole.items()]
+    causes += [f"{counted(count, 'frame')} rejected as {reason}" for reason, count in frames.items()]
+    if withdrawn := sum(source.error == WITHDRAWN for source in sources):
+        causes.append(f"{counted(withdrawn, 'file')} withdrawn")
     return ", ".join(causes) or "no video could be read"

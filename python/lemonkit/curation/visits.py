@@ -17,7 +17,7 @@ from lemonkit.dataset import Catalogue, DatasetWriter, Review, Source, Verdicts
 from lemonkit.decoding import notice_damage
 from lemonkit.plugins.filters import LabelFilter
 from lemonkit.progress import Bar, notice, progress_bar
-from lemonkit.tabular import folded
+from lemonkit.tabular import case_key
 
 SAVE_SOURCES_EVERY = 30  # seconds; ids that are not saved by a kill cost their hashing again
 WITHDRAWN = "withdrawn"
@@ -33,7 +33,7 @@ class Visits:
         self._writer, self._review, self._executor = writer, Review(writer.path), executor
         self._sources, self._catalogue, self._guesser = sources, catalogue, Guesser(curation.of_kind(LabelFilter))
         self._withdrawn_videos = self._review.withdrawn()
-        self._withdrawn_cases = set(map(folded, catalogue.withdrawn_cases))
+        self._withdrawn_cases = set(map(case_key, catalogue.withdrawn_cases))
         self._in_hand, self._put_off, self._saved = set[str](), list[int](), time.monotonic()
         self.videos: dict[str, CuratedVideo] = {}
         self.skipped: set[str] = set()
@@ -104,7 +104,7 @@ class Visits:
         if not (video := source.video):
             notice(f"Skipped {source.path}: {source.error}")
             return
-        if video in self._withdrawn_videos or folded(source.case or "") in self._withdrawn_cases:
+        if video in self._withdrawn_videos or case_key(source.case or "") in self._withdrawn_cases:
             self._sources[number] = replace(source, error=WITHDRAWN)
             return
         source = self._sources[number] = self._guesser.with_guess(source)

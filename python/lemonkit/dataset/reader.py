@@ -81,6 +81,10 @@ class Dataset:
 
     def rows(self, column: str) -> NDArray[np.intp]:
         """The rows where "kept" or "selected" is true."""
+        if column not in ("kept", "selected"):
+            raise LemonError(
+                f"rows are 'kept' or 'selected', not {column!r}; for others, filter `frames` by its reason"
+            )
         return np.flatnonzero(self.column(column).to_numpy())
 
     @cached_property
@@ -92,6 +96,12 @@ class Dataset:
 
     def videos_with_kept_frames(self) -> list[str]:
         return list(self.videos["video"].filter(self._count_by_video("kept") > 0).to_pylist())
+
+    def videos_met(self) -> set[str]:
+        """Also those that have been withdrawn or set aside."""
+        sources = self.sources["video"].drop_null().to_pylist() if (self.path / "sources.parquet").exists() else []
+        stored = (folder.name for folder in self.path.glob(f"{VIDEOS}/*"))
+        return {*self.videos["video"].to_pylist(), *self.review.withdrawn(), *sources, *stored}
 
     def counts_by_video(self) -> dict[str, dict[str, int]]:
         """The frames of each video that were sampled, kept and selected."""
@@ -163,6 +173,11 @@ class Dataset:
 
 def is_dataset(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
+
+
+def kept_settings(folder: Path) -> dict[str, Any]:
+    """The keys of the recipe that last curated a data set. A new one, or one of format 1, has none."""
+    return dict(_manifest_of(folder).get("settings", {})) if is_dataset(folder) else {}
 
 
 def stored_settings(folder: Path) -> dict[str, Any]:

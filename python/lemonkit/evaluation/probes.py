@@ -36,7 +36,9 @@ def pairings(data: LabelledImages, heads: Sequence[Head]) -> list[Pairing]:
     found = [(task, head, reads) for task in data.tasks for head in heads if (reads := head.reads(task))]
     if not found:
         names = ", ".join(head.name for head in heads)
-        raise LemonError(f"no head of {names} suits this benchmark; `lemon plugins` lists the others")
+        raise LemonError(
+            f"this benchmark suits none of the heads asked for ({names}); `lemon plugins` lists the others"
+        )
     return found
 
 

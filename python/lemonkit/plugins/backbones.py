@@ -17,6 +17,7 @@ from lemonkit.images import Picture, resize
 from lemonkit.options import Options
 from lemonkit.plugins.networks import Reads
 from lemonkit.plugins.part import Part
+from lemonkit.plugins.registry import registry
 from lemonkit.plugins.weights import save_weights
 
 LAST_FOUR = [-4, -3, -2, -1]
@@ -162,11 +163,17 @@ class Backbone(Part):
             return cls.create("file", {**options.get("file", {}), "model": name})
         if colon:
             return cls.create(plugin, {**options.get(plugin, {}), "model": model})
+        is_plugin = name in registry().names(cls.kind)
+        if not is_plugin and os.path.isfile(Path(name, "backbone", CONFIG)):  # noqa: PTH113
+            raise LemonError(f"{name}: a run, and not a backbone; did you mean {Path(name, 'backbone')}?")
         if "/" in name or Path(name).suffix:
             raise LemonError(
                 f"{name}: neither a checkpoint file nor a backbone folder; name timm's models as timm:MODEL"
             )
-        return cls.create(name, options.get(name))
+        try:
+            return cls.create(name, options.get(name))
+        except LemonError as error:
+            raise (error if is_plugin else LemonError(f"{error} (name timm's models as timm:MODEL)")) from None
 
 
 def encoder_of(backbone: Backbone) -> Encoder:

@@ -3,11 +3,13 @@
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
+from lemonkit.dataset import kept_settings
 from lemonkit.errors import LemonError, suggestion
 from lemonkit.recipes.recipe import Recipe
 from lemonkit.training import choose_device
@@ -23,13 +25,37 @@ def load_recipe(
     *,
     filters: Sequence[str] = (),
     device: str | None = None,
+    continuing: str | os.PathLike[str] | None = None,
 ) -> Recipe:
     """A built-in recipe by name, or a TOML file of what differs from the one that it `extends`, by default `adapt`.
 
     `settings` maps dotted keys, such as "pretrain.steps", to values. `filters` are added to the recipe's.
+    `continuing` is a data set, whose own settings for curation then come between the recipe and `settings`.
     """
-    layers = _lineage(os.fspath(recipe))
-    layers.append(merge({}, settings or {}))
+    changes = merge({}, settings or {})
+    if continuing is None or not (kept := _kept_by(Path(continuing), changes)):
+        return _load(os.fspath(recipe), [changes], filters, device)
+    try:
+        return _load(os.fspath(recipe), [kept, changes], filters, device)
+    except LemonError as error:
+        _load(os.fspath(recipe), [changes], filters, device)  # the mistake may be the caller's own
+        raise LemonError(f"{continuing} keeps its settings, unless --recipe is given: {error}") from None
+
+
+def _kept_by(dataset: Path, changes: Table) -> Table:
+    """The seed and other backbones' options are left out, since they also steer training."""
+    kept = merge({}, kept_settings(dataset))
+    with suppress(KeyError, TypeError):
+        if "share" in changes["curate"]["select"]:
+            del kept["curate"]["select"]["count"]  # it would overrule the share
+    with suppress(KeyError, TypeError, AttributeError):
+        embedder = kept["curate"]["embedder"].partition(":")[0]
+        kept["backbone"] = {name: options for name, options in kept["backbone"].items() if name == embedder}
+    return {table: kept[table] for table in ("curate", "filter", "backbone") if table in kept}
+
+
+def _load(name: str, changes: Sequence[Table], filters: Sequence[str], device: str | None) -> Recipe:
+    layers = [*_lineage(name), *map(dict, changes)]
     devices = ["auto", *(layer["device"] for layer in layers if "device" in layer)]
     device = choose_device(device or str(devices[-1]))
 

@@ -5,7 +5,7 @@ from lemonkit.training.choice import Choice, Probes, Validation, chosen_on
 from lemonkit.training.config import EXECUTION, Pretraining, PretrainOptions
 from lemonkit.training.feed import Batch, Feed
 from lemonkit.training.job import run_for, train, train_on
-from lemonkit.training.provenance import forget_pictures, pretraining_set, trainings_on
+from lemonkit.training.provenance import continuations_of, forget_pictures, pretraining_set, training_of, trainings_on
 from lemonkit.training.ranks import choose_device, world_size
 from lemonkit.training.run import Run
 
@@ -22,11 +22,13 @@ __all__ = [
     "check_pretraining",
     "choose_device",
     "chosen_on",
+    "continuations_of",
     "forget_pictures",
     "pretraining_set",
     "run_for",
     "train",
     "train_on",
+    "training_of",
     "trainings_on",
     "world_size",
 ]

@@ -59,7 +59,7 @@ class Choice(BaseModel):
         if self.validation:
             scores = f"{chosen.validation:.3f}; start {start.validation:.3f}, last {last.validation:.3f}"
             return f"{name}: it scores best on the {self.validation} validation data ({scores})."
-        ranks = f"effective rank went from {start.effective_rank:.1f} to {last.effective_rank:.1f}"
+        ranks = f"the probe's effective rank went from {start.effective_rank:.1f} to {last.effective_rank:.1f}"
         if chosen is last:
             return f"{name}. No validation data was given to choose another; {ranks}."
         return f"{name}: the features narrowed after it ({ranks}). Lower pretrain.learning_rate, or give --validation."

@@ -16,6 +16,7 @@ from lemonkit.training.config import Plan, Pretraining
 from lemonkit.training.feed import Feed
 from lemonkit.training.frames import TrainingFrames, find_pools
 from lemonkit.training.launch import launch
+from lemonkit.training.provenance import training_of
 from lemonkit.training.ranks import join_ranks
 from lemonkit.training.run import Run
 from lemonkit.training.trainer import fit
@@ -38,6 +39,8 @@ def train(dataset: Dataset, output: Path, pretraining: Pretraining, probes: Prob
 
     def prepare() -> None:
         note_run(dataset.path, output)
+        if parent := training_of(Path(options.backbone)):
+            note_run(parent, output)
         run.note_dataset(dataset.path)
         frames.write_index(dataset)
         if augmentation.companions:

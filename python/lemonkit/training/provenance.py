@@ -1,41 +1,57 @@
 """What a run was trained on, for evaluation and for the withdrawal of a case."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from lemonkit.dataset import Dataset, open_as_stored
+from lemonkit.dataset import Dataset, noted_runs, open_as_stored
 from lemonkit.errors import LemonError
 from lemonkit.files import discard, read_json
 from lemonkit.training.run import DATASET, EXPORTS, MANIFEST
 
 
-def pretraining_set(backbone: Path) -> Dataset | None:
-    """The data set of a run's backbone folder, if it is still where it was, and unchanged."""
+def training_of(backbone: Path) -> Path | None:
+    """The folder of the training that gave a run's backbone folder."""
     run = backbone.resolve().parent
     if backbone.resolve().name not in EXPORTS or not (run / MANIFEST).is_file():
         return None
-    manifest = read_json(run / MANIFEST)
-    noted = run / "training" / str(manifest.get("training")) / DATASET
+    return run / "training" / str(read_json(run / MANIFEST).get("training"))
+
+
+def pretraining_set(backbone: Path) -> Dataset | None:
+    """The data set of a run's backbone folder, if it is still where it was, and unchanged."""
+    if not (training := training_of(backbone)):
+        return None
+    run, noted = training.parents[1], training / DATASET
     with suppress(LemonError):
         dataset = open_as_stored(run / (read_json(noted) if noted.exists() else "dataset"))
-        if dataset.fingerprint == manifest.get("dataset"):
+        if dataset.fingerprint == read_json(run / MANIFEST).get("dataset"):
             return dataset
     return None
 
 
-def trainings_on(run: Path, videos: Collection[str], fingerprint: str) -> list[bool | None]:
+def trainings_on(run: Path, videos: Collection[str], fingerprint: str) -> dict[Path, bool | None]:
     """For each training in a run's folder: whether it saw one of the videos, or None if that cannot be told.
 
     `fingerprint` is that of a data set which holds them.
     """
-    answers: list[bool | None] = []
-    for manifest in map(read_json, sorted(run.glob(f"training/*/{MANIFEST}"))):
-        if "videos" in manifest:
-            answers.append(not set(manifest["videos"]).isdisjoint(videos))
+    answers: dict[Path, bool | None] = {}
+    for path in run.glob(f"training/*/{MANIFEST}"):
+        if "videos" in (manifest := read_json(path)):
+            answers[path.parent] = not set(manifest["videos"]).isdisjoint(videos)
         else:
-            answers.append(manifest["dataset"] == fingerprint or None)
+            answers[path.parent] = manifest["dataset"] == fingerprint or None
     return answers
+
+
+def continuations_of(trainings: Iterable[Path]) -> set[Path]:
+    """The runs that started from these trainings' weights, those that started from theirs, and so on."""
+    runs, waiting = set[Path](), list(trainings)
+    while waiting:
+        for run in set(filter(Path.exists, noted_runs(waiting.pop()))) - runs:
+            runs.add(run)
+            waiting += run.glob("training/*")
+    return runs
 
 
 def forget_pictures(run: Path) -> None:

@@ -16,7 +16,7 @@ from lemonkit.builtin.benchmarks.splits import cases_by_name, grouped
 from lemonkit.errors import LemonError
 from lemonkit.images import IMAGE_SUFFIXES
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Rows, Task
-from lemonkit.tabular import folded, plain, read_records
+from lemonkit.tabular import case_key, folded, plain, read_records
 
 HEADINGS = {
     "path": ("path", "filepath", "file", "filename", "image", "video"),
@@ -104,7 +104,7 @@ def _cases(
     if "case" in records[0][1]:
         if empty := [place for place, cells in records if not cells["case"]]:
             raise LemonError(f"{empty[0]}: has no case, though the table has that column")
-        return [folded(cells["case"]) for _, cells in records], "cases are as given"
+        return [case_key(cells["case"]) for _, cells in records], "cases are as given"
     if not np.isnan(times).all():
         return [cells["path"].replace("\\", "/") for _, cells in records], "a case is a file"
     return cases_by_name([Path(path.name) for path in paths], [str(path.parent) for path in paths])
