@@ -5,10 +5,12 @@ python scripts/check_installs.py [wheel] [sdist] [git] [no-video]
 It needs the test footage, and `make wheel` first. The git URL has only what is committed.
 """
 
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -59,12 +61,9 @@ def wheel(folder: Path) -> None:
     environment.run(environment.python, "-c", NONE_OF_THE_SYSTEMS_FFMPEG)
     environment.run(environment.lemon, "plugins", "check", "dinov2-small")  # fills the cache
     environment.main_job(prefix=("unshare", "--map-root-user", "--net"))
-    # Each library comes first once, and each pair comes in both orders.
-    for start in range(len(LIBRARIES)):
-        for order in LIBRARIES, LIBRARIES[::-1]:
-            environment.run(
-                environment.python, "-c", f"import {', '.join(order[start:] + order[:start])}{USE_THEM_ALL}"
-            )
+    scripts = [f"import {', '.join(order)}{USE_THEM_ALL}" for order in itertools.permutations(LIBRARIES)]
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        list(pool.map(lambda script: environment.run(environment.python, "-c", script), scripts))
 
 
 def sdist(folder: Path) -> None:

@@ -56,7 +56,7 @@ class Text(RegionFilter):
             middle = outline.mean(axis=0)
             is_masked = ((boxes[:, :2] <= middle) & (middle < boxes[:, 2:])).all(axis=1).any()
             if not is_masked and (line := self._faint_line(outline, picture)):
-                boxes = np.vstack([boxes, _with_its_ends(line, picture).boxes()])
+                boxes = np.vstack([boxes, line.grown(line.height / 2, 0).boxes()])
         return boxes
 
     def _line(self, outline: Outline, picture: Picture) -> Strip | None:
@@ -114,8 +114,8 @@ def _with_its_letters(core: Strip) -> Strip:
 
 
 def _with_its_ends(line: Strip, picture: Picture) -> Strip:
-    """The ends of a line fade into bright tissue first. Those of a tilted one may lie along an instrument."""
-    return line.grown(min(line.height, len(picture) // 12) * (1.5 if line.is_square else 0.5), 0)
+    """The ends of a line fade into bright tissue first. Beyond a tilted one there is often an instrument."""
+    return line.grown(1.5 * min(line.height, len(picture) // 12), 0) if line.is_square else line
 
 
 def _is_small(line: Strip, picture: Picture) -> bool:
