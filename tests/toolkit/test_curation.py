@@ -135,9 +135,13 @@ def test_a_newer_filter_masks_a_video_again_once_its_file_is_there(videos, tmp_p
         earlier.setattr(Text, "record", lambda part: record(part) | {"version": "1"})
         earlier.setattr(Text, "find", lambda _, pictures, __: [np.array([[0, 0, 90, 90]])] * len(pictures))
         old = lemonkit.curate([recording, other], output).frames
+        lemonkit.export(output, videos=tmp_path / "clips", every=50)
+    exported = files_of(tmp_path / "clips")
     Path(recording).rename(tmp_path / "away")
     assert "masks stay on 1 video" in lemon("curate", other, "-o", output).stderr
     assert lemonkit.open_dataset(output).frames == old
+    lemonkit.export(output, videos=tmp_path / "clips", every=50)
+    assert (len(exported), files_of(tmp_path / "clips")) == (3, exported)
     (tmp_path / "away").rename(recording)
     assert [0, 0, 90, 90] not in lemonkit.curate(other, output).frames["boxes"][0].as_py()
 

@@ -1,5 +1,6 @@
 """The settings of curation."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import metadata
@@ -64,6 +65,10 @@ class Curation:
     def records(self, *kinds: type) -> list[dict[str, Any]]:
         return [part.record() for part in self.filters if isinstance(part, kinds)]
 
+    def records_in_any_version(self, *kinds: type) -> Iterator[Sequence[dict[str, Any]]]:
+        """As the parts are now, and then as earlier releases had them."""
+        return itertools.product(*map(_and_earlier, self.records(*kinds)))
+
     def taught_by(self, review: Review) -> Self:
         """With the weights that were fitted to a data set's verdicts, unless the recipe names others."""
 
@@ -91,6 +96,12 @@ class Curation:
     def record(self) -> dict[str, Any]:
         parts = {"embedder": self.embedder.record(), "filters": self.records(Filter)}
         return {**self.options.model_dump(mode="json"), **parts, "seed": self.seed}
+
+
+def _and_earlier(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """Built-in parts count their versions up from 1."""
+    latest = int(record["version"]) if record["package"] == "lemonkit" else 0
+    return [record, *(record | {"version": str(version)} for version in range(latest - 1, 0, -1))]
 
 
 def _flat(table: Mapping[str, Any], *above: str) -> Iterator[tuple[tuple[str, ...], Any]]:

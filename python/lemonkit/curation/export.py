@@ -43,7 +43,7 @@ def export_images(dataset: Dataset, folder: Path) -> Export:
                     (partial / Path(member.name).name).write_bytes(jpeg.read())
             return len(shard.getmembers())
 
-    videos = {number: (row, key_of(row["shard"])) for number, row in _with_kept_frames(dataset)}
+    videos = {number: (row, [key_of(row["shard"])]) for number, row in _with_kept_frames(dataset)}
     return _export(dataset, videos, folder, "images", [""], write)
 
 
@@ -51,7 +51,7 @@ def export_videos(dataset: Dataset, folder: Path, curation: Curation, device: st
     """Trimmed, masked videos, each with LEMON's JSON of its frames."""
     exporter = VideoExporter(dataset, curation.taught_by(dataset.review), device, every)
     videos = {
-        number: (row, key_of(row["shard"], exporter.key(row)))
+        number: (row, exporter.keys(row))
         for number, row in _with_kept_frames(dataset)
         if row["fps"]  # an image has none
     }
@@ -65,19 +65,19 @@ def _with_kept_frames(dataset: Dataset) -> Iterator[tuple[int, Row]]:
 
 def _export(
     dataset: Dataset,
-    videos: dict[int, tuple[Row, str]],
+    videos: dict[int, tuple[Row, list[str]]],
     folder: Path,
     kind: str,
     suffixes: list[str],
     write: Callable[[int, Row], int],
 ) -> Export:
-    """Each video has a key of what its export depends on. What is stale is deleted before anything is written."""
+    """A video's keys name what its export depends on, the current one first. What is stale is deleted first."""
     done = _earlier(folder, kind)
     if foreign := (earlier := set(done)) - dataset.videos_met():
         raise LemonError(
             f"{folder}: holds another data set's export, with the video {min(foreign)}; choose a new folder"
         )
-    keys = {row["video"]: key for row, key in videos.values()}
+    keys = {row["video"]: own for row, own in videos.values()}
     skipped = {}
 
     def save() -> None:
@@ -86,7 +86,7 @@ def _export(
     with locked(folder), progress_bar(f"Exporting {kind}", len(videos)) as bar:
         for video, entry in list(done.items()):
             files = [folder / f"{Path(video).name}{suffix}" for suffix in suffixes]
-            if entry.get("key", "") != keys.get(video) or not all(map(Path.exists, files)):
+            if entry.get("key") not in keys.get(video, []) or not all(map(Path.exists, files)):
                 for file in filter(Path.exists, files):
                     discard(file)
                 del done[video]
@@ -94,7 +94,7 @@ def _export(
         done = {video: done.get(video, {}) for video in keys}
         save()
         try:
-            for number, (row, key) in videos.items():
+            for number, (row, (key, *_)) in videos.items():
                 entry = done[row["video"]]
                 try:
                     if not entry:

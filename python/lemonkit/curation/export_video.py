@@ -49,9 +49,12 @@ class VideoExporter:
         self._embedder = Embedder(curation.embedder, device)
         self._sources = {source.video: source for source in read_sources(dataset.path)[0] if is_unchanged(source)}
 
-    def key(self, row: dict[str, Any]) -> str:
+    def keys(self, row: dict[str, Any]) -> list[str]:
+        """Those of an export that may stay. With its file gone, so may one that an earlier release made."""
         verdicts = [verdict.model_dump() for verdict in self._dataset.review.verdicts(row["video"])]
-        return key_of(self._curation.records(FrameFilter, RegionFilter), self._every, verdicts)
+        versions = self._curation.records_in_any_version(FrameFilter, RegionFilter)
+        keys = [key_of(row["shard"], key_of(records, self._every, verdicts)) for records in versions]
+        return keys[:1] if row["video"] in self._sources else keys
 
     def write(self, number: int, row: dict[str, Any], folder: Path) -> int:
         """Returns the number of frames, black ones included."""

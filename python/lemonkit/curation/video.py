@@ -127,7 +127,7 @@ class VideoJob:
     def _analysis_keys(self, mask: Mask) -> Iterator[str]:
         """With the filters as they are, and then with their earlier versions."""
         scorers = [_without_thresholds(part) for part in self._scorers]
-        for regions in itertools.product(*map(_and_earlier, self._curation.records(RegionFilter))):
+        for regions in self._curation.records_in_any_version(RegionFilter):
             models = regions, scorers
             yield key_of(self._reading, _key_of_mask(mask), self._options.fps, self._options.tolerance, models)
 
@@ -247,12 +247,6 @@ class VideoJob:
 
 def _key_of_mask(mask: Mask) -> str:
     return hashlib.sha256(mask.tobytes()).hexdigest()
-
-
-def _and_earlier(record: dict[str, Any]) -> list[dict[str, Any]]:
-    """Built-in parts count their versions up from 1."""
-    latest = int(record["version"]) if record["package"] == "lemonkit" else 0
-    return [record, *(record | {"version": str(version)} for version in range(latest - 1, 0, -1))]
 
 
 def _without_thresholds(part: FrameFilter) -> dict[str, Any]:

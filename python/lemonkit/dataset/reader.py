@@ -177,7 +177,8 @@ def is_dataset(folder: Path) -> bool:
 
 def kept_settings(folder: Path) -> dict[str, Any]:
     """The keys of the recipe that last curated a data set. A new one, or one of format 1, has none."""
-    return dict(_manifest_of(folder).get("settings", {})) if is_dataset(folder) else {}
+    settings = read_manifest(folder / MANIFEST, FORMAT).get("settings") if is_dataset(folder) else None
+    return settings if isinstance(settings, dict) else {}
 
 
 def stored_settings(folder: Path) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class Journal:
 
     def __init__(self, output: Path, key: str, memories: Sequence[Tensor]) -> None:
         output = output.resolve()
-        self._folder, self._key = output.with_name(f".{output.name}.journal{PARTIAL}"), key
+        self._folder, self._key = output.parent / f".{output.name}.journal{PARTIAL}", key
         self.memories, self.seconds = memories, list[float]()
         self._count = 0
         self._start_page()
