@@ -82,6 +82,8 @@ def export(
     """
     if not (images or videos) or every < 1:
         raise LemonError("name a folder with --images or --videos" if every > 0 else "every must be at least 1")
+    if images and videos and Path(images).resolve() == Path(videos).resolve():
+        raise LemonError(f"{images}: images and videos each need a folder of their own")
     data = open_dataset(dataset)
     exports = [export_images(data, Path(images))] if images else []
     if videos:
@@ -92,7 +94,7 @@ def export(
 
 def withdraw(dataset: AnyPath, case: str, *, runs: Sequence[AnyPath] = (), dry_run: bool = False) -> Withdrawal:
     """Delete a case's frames and embeddings, and keep it out from now on. `runs` are further runs to check."""
-    return withdraw_case(Path(dataset), case, [Path(run) for run in runs], dry_run)
+    return withdraw_case(Path(dataset), str(case), [Path(run) for run in runs], dry_run)
 
 
 def _recipe_of(dataset: Path, device: str) -> Recipe:

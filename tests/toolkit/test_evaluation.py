@@ -57,7 +57,14 @@ def write_images(folder, names):
     return folder
 
 
-@pytest.mark.parametrize("pattern", ["{colour}/patient{case}/{frame}.jpg", "{colour}/patient{case}_frame{frame}.JPG"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{colour}/patient{case}/{frame}.jpg",
+        "{colour}/patient{case}_frame{frame}.JPG",
+        "{colour}/view{frame}/patient{case}_{colour} (1).jpg",
+    ],
+)
 def test_no_patient_and_no_copy_is_on_both_sides(tmp_path, pattern):
     names = [pattern.format(colour=c, case=p, frame=f) for c in ("red", "green") for p in range(6) for f in range(3)]
     write_images(tmp_path, names)

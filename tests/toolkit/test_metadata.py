@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import lemonkit
 from commands import error_of, lemon
 from lemonkit.curation.cases import case_ids, catalogued
 from lemonkit.curation.probing import GONE
-from lemonkit.dataset import Catalogue, Source
+from lemonkit.dataset import Catalogue, DatasetWriter, Source, read_sources
 from lemonkit.files import content_key
 from lemonkit.plugins.filters import Filter
 from lemonkit.plugins.labels import PROCEDURES, Labels, Naming
@@ -69,6 +70,19 @@ def test_a_pattern_that_the_shared_folder_matches_first_is_refused():
         catalogued(sources, Catalogue(), None, r"\d+")
     for pattern, cases in (r"pat(\d+)", ["11", "12"]), (r"study(\d+)", ["2026", "2026"]):
         assert [source.case for source in catalogued(sources, Catalogue(), None, pattern)[0]] == cases
+
+
+def test_every_table_goes_on_counting_and_outranks_a_later_pattern(tmp_path):
+    (first := tmp_path / "first.csv").write_text("path,case\nmon/a.mp4,P1\nmon/late.mp4,P1\n")
+    (second := tmp_path / "second.csv").write_text("path,case\ntue/a.mp4,P2\n")
+    sources, catalogue = [*SOURCES, Source(Path("/archive/wed/b.mp4"))], Catalogue()
+    for table, pattern in (first, None), (second, "/(mon|tue|wed)/"), (None, "/(m|t|w)"):
+        sources, catalogue = catalogued(sources, catalogue, table, pattern)
+        sources = [replace(source, video=str(number)) for number, source in enumerate(sources)]
+        DatasetWriter(tmp_path / "dataset").write_sources(sources, catalogue)
+        sources, catalogue = read_sources(tmp_path / "dataset")
+    sources, _ = catalogued([*sources, Source(Path("/archive/mon/late.mp4"))], catalogue, None, None)
+    assert [source.case for source in sources] == ["P1", "P2", "w", "P1"]
 
 
 def test_a_row_follows_a_moved_file_but_not_to_another_of_its_name(tmp_path):

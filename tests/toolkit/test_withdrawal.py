@@ -44,6 +44,8 @@ def test_a_case_goes_for_good_and_its_runs_are_listed(dataset, videos, copy, tmp
         pretrain(copy, tmp_path / child, backbone=str(tmp_path / parent / "backbone"), steps=1)
     result = lemonkit.withdraw(copy, gone[:8])
     assert (result.runs, result.unsure_runs) == ([tmp_path / "before"], [tmp_path / "child", tmp_path / "grandchild"])
+    (tmp_path / "before").rename(tmp_path / "moved")
+    assert f"{tmp_path / 'before'} (gone;" in lemon("withdraw", copy, gone[:8]).stdout
 
     # Neither a renamed copy nor a new recording of that patient gets back in.
     shutil.copy(videos / "SMITH_b.mp4", archive / "renamed.mp4")

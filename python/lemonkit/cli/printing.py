@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -64,12 +65,15 @@ def print_dataset(dataset: "Dataset") -> None:
     present = {file["video"] for file in summary["files"] if not file["error"]}
     files = [file for file in summary["files"] if not (file["error"] and file["video"] in present)]
     listed = sorted(files, key=lambda file: not file["error"])[:MOST_FILES_LISTED]
+    names = defaultdict[str, set[str]](set)  # a file that has moved keeps the case of its old path
+    for file in summary["files"]:
+        names[file["video"]] |= {file["case"]} - {file["video"]} if file["video"] else set()
     shared = os.path.commonpath([Path(file["path"]).parent for file in listed] or [Path()])
     rows = [
         [
             Path(file["path"]).relative_to(shared),
             (file["video"] or "")[:8],
-            "" if file["case"] == file["video"] else file["case"],
+            ", ".join(sorted(names[file["video"]])),
             *(file[count] for count in ("sampled", "kept", "selected")),
             file["error"] or file["rejected"] or "",
         ]

@@ -33,10 +33,13 @@ def command(dry_run: bool, as_json: bool, **arguments: Any) -> None:
     }
     for title, paths in lists.items():
         for path in paths:
-            click.echo(f"{title}: {printable(str(path))}")
+            is_lost = path in withdrawal.unsure_runs and not path.exists()
+            click.echo(f"{title}: {printable(str(path))}" + " (gone; if it has moved, name it with --runs)" * is_lost)
     if not (withdrawal.runs or withdrawal.unsure_runs):
         click.echo("No known run has trained on it.")
     elif not dry_run:
-        click.echo("Their reports and contact sheets that may show it are deleted. Their weights stay.")
+        click.echo(
+            "In the runs that were found, reports and contact sheets that may show it are deleted. Weights stay."
+        )
     if not dry_run:
         click.echo("Exports and copies of the data set still hold it: export again, and withdraw it from each copy.")

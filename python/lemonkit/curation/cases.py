@@ -21,18 +21,18 @@ from lemonkit.tabular import case_key, folded
 def catalogued(
     sources: Sequence[Source], earlier: Catalogue, table: Path | None, case_pattern: str | None
 ) -> tuple[list[Source], Catalogue]:
-    """A table and a pattern are remembered, so that files which are added later find their cases."""
+    """Tables and a pattern are remembered, so that files which are added later find their cases."""
     if table is None and earlier.table and not Path(earlier.table).exists():
         notice(f"The table {earlier.table} has gone; files keep what it said of them.")
         earlier = replace(earlier, table=None)
-    catalogue = replace(
-        earlier,
-        table=str(table.resolve()) if table else earlier.table,
-        case_pattern=case_pattern or earlier.case_pattern,
-    )
+    latest = str(table.resolve()) if table else earlier.table
+    others = [own for own in (*earlier.earlier_tables, earlier.table) if own and own != latest]
+    catalogue = replace(earlier, table=latest, earlier_tables=others, case_pattern=case_pattern or earlier.case_pattern)
     sources = list(sources)
     if catalogue.case_pattern:
-        sources = _by_pattern(sources, catalogue.case_pattern, is_new=case_pattern is not None)
+        sources = _by_pattern(sources, catalogue.case_pattern, earlier.case_pattern, is_new=case_pattern is not None)
+    for other in filter(Path.is_file, map(Path, others)):
+        sources = _by_earlier_table(sources, other)
     if catalogue.table:
         facts = _facts_by_file(sources, Path(catalogue.table))
         sources = [replace(source, **facts.get(source.path, {})) for source in sources]
@@ -44,7 +44,20 @@ def catalogued(
     return sources, catalogue
 
 
-def _by_pattern(sources: list[Source], text: str, is_new: bool) -> list[Source]:
+def _by_earlier_table(sources: list[Source], table: Path) -> list[Source]:
+    """It speaks only of files that are new, and no longer stops a command."""
+    if all(source.video or source.error for source in sources):
+        return sources
+    try:
+        facts = _facts_by_file(sources, table)
+    except LemonError as error:
+        notice(f"An earlier table is left out. {error}")
+        return sources
+    return [source if source.video else replace(source, **facts.get(source.path, {})) for source in sources]
+
+
+def _by_pattern(sources: list[Source], text: str, earlier: str | None, is_new: bool) -> list[Source]:
+    """A new pattern replaces what the earlier one found, but never what a table has said."""
     try:
         pattern = re.compile(text)
     except re.error as error:
@@ -52,18 +65,20 @@ def _by_pattern(sources: list[Source], text: str, is_new: bool) -> list[Source]:
     cases = [_case_in(source.path, pattern) for source in sources]
     if is_new:
         _check_pattern(pattern, [source.path for source in sources], cases)
+    replaced = re.compile(earlier) if is_new and earlier else None
     return [
-        # Bytes that are not text could not be stored.
-        replace(source, case=case.encode(errors="backslashreplace").decode())
-        if case and (is_new or not source.case)
+        replace(source, case=case)
+        if case and source.case in (None, replaced and _case_in(source.path, replaced))
         else source
         for source, case in zip(sources, cases, strict=True)
     ]
 
 
 def _case_in(path: Path, pattern: re.Pattern[str]) -> str | None:
-    match = pattern.search(path.as_posix())
-    return match and "/".join(filter(None, match.groups() or [match[0]]))
+    if not (match := pattern.search(path.as_posix())):
+        return None
+    # Bytes that are not text could not be stored.
+    return "/".join(filter(None, match.groups() or [match[0]])).encode(errors="backslashreplace").decode()
 
 
 def _check_pattern(pattern: re.Pattern[str], paths: Sequence[Path], cases: Sequence[str | None]) -> None:

@@ -4,16 +4,18 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import metadata
+from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, cast
 
 from pydantic import Field, PositiveInt
 
-from lemonkit.dataset import Review
+from lemonkit.dataset import Review, kept_settings
 from lemonkit.errors import LemonError
 from lemonkit.files import key_of
 from lemonkit.options import Options
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.filters import KINDS, Filter
+from lemonkit.progress import notice
 
 Kind = TypeVar("Kind")
 
@@ -79,15 +81,15 @@ class Curation:
 
         return replace(self, filters=list(map(taught, self.filters)))
 
-    def changes_from(self, settings: Mapping[str, Any]) -> list[str]:
-        """How these settings differ from earlier ones, in words."""
-        old, new = (
-            {key: value for key, value in _flat(own) if key[0] != "backbone"} for own in (settings, self.settings)
-        )
-        changed = [key for key in old | new if old.get(key) != new.get(key)]
-        return [
-            f"{'.'.join(key)} from {old.get(key, 'its default')} to {new.get(key, 'its default')}" for key in changed
+    def announce_changes_to(self, dataset: Path) -> None:
+        old, new = (dict(_flat({**own, "backbone": {}})) for own in (kept_settings(dataset), self.settings))
+        changes = [
+            f"{'.'.join(key)} from {old.get(key, 'its default')} to {new.get(key, 'its default')}"
+            for key in old | new
+            if old.get(key) != new.get(key)
         ]
+        if old and changes:
+            notice(f"For all videos, this changes {'; '.join(changes)}.")
 
     def rules(self, review: Review) -> str:
         """Names all that decides what becomes of a video, besides its content."""

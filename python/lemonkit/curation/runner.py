@@ -25,7 +25,6 @@ from lemonkit.dataset import (
     Source,
     Verdicts,
     VideoSteps,
-    kept_settings,
     open_as_stored,
     read_sources,
     settled_videos,
@@ -53,8 +52,7 @@ def curate_videos(
         if read_sources(output) != (known, earlier):
             raise LemonError(f"{output}: another command has just changed it; run this one again")
         writer, review = DatasetWriter(output), Review(output)
-        if (kept := kept_settings(output)) and (changes := curation.changes_from(kept)):
-            notice(f"For all videos, this changes {'; '.join(changes)}.")
+        curation.announce_changes_to(output)
         reviewed, curation = review.key(), curation.taught_by(review)
         rules = curation.rules(review)
         if not (settled := settled_videos(output, rules)):

@@ -29,6 +29,7 @@ def survey_curation(
 ) -> Survey:
     known, earlier = read_sources(output)
     sources, _ = catalogued(gather_sources(inputs, known, output), earlier, table, case_pattern)
+    curation.announce_changes_to(output)
     review = Review(output)
     curation = curation.taught_by(review)
     settled, embedder = settled_videos(output, curation.rules(review)), Embedder(curation.embedder, "cpu")

@@ -24,7 +24,7 @@ SHORTEST_ID = 8  # as the commands print it
 class Withdrawal:
     """`runs` have weights that were trained on the case.
 
-    `unsure_runs` went on from such weights, or do not record what they were trained on.
+    `unsure_runs` went on from such weights, do not record what they were trained on, or have moved.
     """
 
     videos: list[str]
@@ -50,7 +50,8 @@ def withdraw_case(path: Path, case: str, other_runs: Sequence[Path], dry_run: bo
     for run in () if dry_run else touched:
         forget_pictures(run)
     sure = [run for run, answers in found.items() if True in answers.values()]
-    unsure = touched | continuations_of(own for trainings in suspects.values() for own in trainings)
+    unsure = touched | {run for run in runs if not run.exists()}
+    unsure |= continuations_of(own for trainings in suspects.values() for own in trainings)
     files = [source.path for source in sources if source.video in videos]
     return Withdrawal(videos, frames, sure, sorted(unsure - set(sure)), files)
 

@@ -113,3 +113,4 @@ class Catalogue:
     table: str | None = None
     case_pattern: str | None = None
     withdrawn_cases: Sequence[str] = ()
+    earlier_tables: Sequence[str] = ()

@@ -42,7 +42,9 @@ def read_sources(path: Path) -> tuple[list[Source], Catalogue]:
     with (path / "sources.parquet").open("rb") as file:
         try:
             table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
-            catalogue = json.loads((table.schema.metadata or {}).get(b"catalogue", "{}"))
+            stored = table.schema.metadata or {}
+            catalogue = json.loads(stored.get(b"catalogue", "{}"))
+            catalogue["earlier_tables"] = json.loads(stored.get(b"earlier_tables", "[]"))
             return [Source.from_row(row) for row in table.to_pylist()], Catalogue(**catalogue)
         except UNREADABLE as error:
             raise LemonError(f"{file.name}: damaged ({error}); restore it from a copy") from None
@@ -100,7 +102,10 @@ class DatasetWriter:
 
     def write_sources(self, sources: Iterable[Source], catalogue: Catalogue) -> None:
         rows = [source.to_row() for source in sorted(sources, key=lambda source: (source.path, source.modified_ns))]
-        schema = SOURCES_SCHEMA.with_metadata({"catalogue": json.dumps(asdict(catalogue))})
+        fields = asdict(catalogue)
+        # Apart, since other releases of this format refuse a catalogue with a further key.
+        stored = {"earlier_tables": json.dumps(fields.pop("earlier_tables")), "catalogue": json.dumps(fields)}
+        schema = SOURCES_SCHEMA.with_metadata(stored)
         self._write("sources", pa.Table.from_pylist(rows, schema))
 
     def commit(self, videos: list[dict[str, Any]], frames: Mapping[str, Any], **description: Any) -> None:

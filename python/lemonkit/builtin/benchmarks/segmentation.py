@@ -106,6 +106,7 @@ class Masks(Benchmark):
         protocol = f"{len(images)} images; {len(folds)} folds that keep each case and all copies of an image on one "
         protocol += f"side; {basis}"
         task = self._task(masks, folder)
+        protocol += f"; the classes are {', '.join(task.classes)}"
         return LabelledImages(images, groups, folds, [task], protocol, group_names=names * (basis != NO_CASE))
 
     def _task(self, masks: Sequence[Path], folder: Path) -> Segmentation:

@@ -18,6 +18,7 @@ from lemonkit.plugins.pictures import read_pictures
 from lemonkit.progress import progress_bar
 
 FRAME_NUMBER = re.compile(r"[\W_]*(?:frame|img|image)?[\W_]*\(?\d+\)?$", re.IGNORECASE)
+PATIENT = re.compile(r"(?<![a-z])(?:patient|subject)[\W_]*?0*(\d+)", re.IGNORECASE)
 COPY_SIMILARITY, THUMBNAIL, AT_ONCE = 0.98, 16, 256
 NO_CASE = "no case is known, so a patient may be on both sides"
 
@@ -42,8 +43,18 @@ def rows_by_video(
     return rows
 
 
+def patients_by_number(paths: Sequence[Path]) -> tuple[list[str], str] | None:
+    """Where every path names its patient, whatever else it holds, and not all the same one."""
+    numbers = [found[1] for path in paths if (found := PATIENT.search(path.as_posix()))]
+    if len(numbers) < len(paths) or len(set(numbers)) < 2:
+        return None
+    return [f"patient{number}" for number in numbers], "a case is the patient's number in a path"
+
+
 def cases_by_name(paths: Sequence[Path], sets: Sequence[str]) -> tuple[list[str], str]:
     """Each image's case, and how it was told. `paths` are relative to the folder of their set, such as a class."""
+    if numbered := patients_by_number(paths):
+        return numbered
     stems = [FRAME_NUMBER.sub("", path.stem).casefold() for path in paths]
     if any(len(path.parts) > 1 for path in paths):
         names = [p.parts[0].casefold() if len(p.parts) > 1 else stem for p, stem in zip(paths, stems, strict=True)]

@@ -12,7 +12,7 @@ from pydantic import Field
 from sklearn.model_selection import GroupKFold
 
 from lemonkit.builtin.benchmarks.finding import stills_in_video, visible
-from lemonkit.builtin.benchmarks.splits import cases_by_name, grouped
+from lemonkit.builtin.benchmarks.splits import cases_by_name, grouped, patients_by_number
 from lemonkit.errors import LemonError
 from lemonkit.images import IMAGE_SUFFIXES
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Rows, Task
@@ -23,7 +23,7 @@ HEADINGS = {
     "label": ("label", "class", "phase"),
     "labels": ("labels", "classes"),
     "time": ("time", "seconds", "times", "timestamp"),
-    "case": ("case", "caseid", "patient", "patientid"),
+    "case": ("case", "caseid", "patient", "patientid", "subject", "subjectid", "mrn"),
     "split": ("split", "set"),
 }
 PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
@@ -105,6 +105,8 @@ def _cases(
         if empty := [place for place, cells in records if not cells["case"]]:
             raise LemonError(f"{empty[0]}: has no case, though the table has that column")
         return [case_key(cells["case"]) for _, cells in records], "cases are as given"
+    if numbered := patients_by_number([Path(cells["path"]) for _, cells in records]):
+        return numbered
     if not np.isnan(times).all():
         return [cells["path"].replace("\\", "/") for _, cells in records], "a case is a file"
     return cases_by_name([Path(path.name) for path in paths], [str(path.parent) for path in paths])
