@@ -234,7 +234,7 @@ def test_a_data_set_keeps_its_settings_until_a_recipe_is_named(dataset, videos, 
     said, strict = curated("--set", "filter.inside.margin=4", "--set", "curate.select.count=2")
     assert "filter.inside.margin from its default to 4" in said
     assert (strict["kept"] < dataset.counts()["kept"], strict["selected"]) == (True, 2)
-    assert curated() == ("The data set is up to date.\n", strict)
+    assert curated() == curated("--filter", "trim") == ("The data set is up to date.\n", strict)
     assert lemonkit.curate(videos, copy).counts() == strict
     assert all(stage.done for stage in lemonkit.plan_curation(videos, copy))
     _, shared = curated("--set", "curate.select.share=1")

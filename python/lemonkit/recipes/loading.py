@@ -66,8 +66,8 @@ def _load(name: str, changes: Sequence[Table], filters: Sequence[str], device: s
             raise LemonError("cpu must be a table of the settings that apply on a CPU")
         merged = _merge(_merge(merged, layer), on_cpu if device == "cpu" else {})
     result = Recipe.parse(merged | {"device": device})
-    if filters:
-        result = Recipe.parse(_merge(result.model_dump(), {"curate": {"filters": [*result.curate.filters, *filters]}}))
+    if added := [name for name in filters if name not in result.curate.filters]:
+        result = Recipe.parse(_merge(result.model_dump(), {"curate": {"filters": [*result.curate.filters, *added]}}))
     result.check_parts()
     return result
 
