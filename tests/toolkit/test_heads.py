@@ -123,7 +123,7 @@ def test_label_fractions_are_nested_and_keep_every_class_or_whole_videos(data):
 
 
 def test_a_head_that_suits_nothing_is_refused(data):
-    assert "no head of dpt suits" in error_of(
+    assert "suits none of the heads asked for (dpt)" in error_of(
         "evaluate", "dinov2-small", "--benchmark", "limuc", "--data", data / "limuc", "--head", "dpt"
     )
 

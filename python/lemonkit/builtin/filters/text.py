@@ -64,7 +64,10 @@ class Text(RegionFilter):
         if _is_small(line, picture) and core.angle == 0 and core.length >= 2.5 * core.height:
             return line
         # Recorders write level or upright. The marks on an instrument lie at any angle.
-        needed = 4 if not core.is_square else 3 if core.height > THICK * min(picture.shape[:2]) else 2
+        is_thick = core.height > THICK * min(picture.shape[:2])
+        if is_thick and not core.is_square:
+            return None  # something close to the lens; painting it out would hide the scene from the gate
+        needed = 4 if not core.is_square else 3 if is_thick else 2
         return line if self._has_letters(line, picture, needed) else None
 
     def _faint_line(self, outline: Outline, picture: Picture) -> Strip | None:
