@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import xxhash
 
 from lemonkit.errors import LemonError
 
 AnyPath = str | os.PathLike[str]
 PARTIAL = ".partial"
 LOCK = ".lock"
+PRIVATE_SUFFIX, PRIVATE_MANIFEST = ".private", "private.json"
 FULL = "the disk is full; free some space, and run the command again to resume"
 
 
@@ -129,3 +131,34 @@ def files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     return sorted(file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
+
+
+def checksum(data: bytes) -> int:
+    """Return the XXH3 hash of some bytes, as a signed 64-bit integer, which NumPy and Parquet store as it is."""
+    return int.from_bytes(xxhash.xxh3_64_digest(data), signed=True)
+
+
+def file_checksum(path: Path) -> str:
+    """Return the XXH3 hash of a file, in hex digits, as `xxhsum -H3` prints it."""
+    digest = xxhash.xxh3_64()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def private_folder(folder: Path) -> Path:
+    """Return the place, beside a folder, for all of its data that identifies someone."""
+    folder = folder.resolve()
+    return folder.with_name(folder.name + PRIVATE_SUFFIX)
+
+
+def make_private_folder(folder: Path) -> Path:
+    """Create a folder's private folder, which only its owner can enter, and return it."""
+    private = private_folder(folder)
+    if not (private / PRIVATE_MANIFEST).exists():
+        private.parent.mkdir(parents=True, exist_ok=True)
+        private.mkdir(mode=0o700, exist_ok=True)
+        private.chmod(0o700)
+        write_json(private / PRIVATE_MANIFEST, {"format": 1})
+    return private
