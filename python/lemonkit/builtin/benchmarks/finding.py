@@ -24,10 +24,15 @@ def visible(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
 
 
-def images_in(path: Path) -> list[Path]:
+def files_under(path: Path) -> list[Path]:
+    """Every visible file at or below `path`."""
     if path.is_dir():
-        return [image for entry in visible(path) for image in images_in(entry)]
-    return [path] if path.suffix.lower() in IMAGE_SUFFIXES else []
+        return [file for entry in visible(path) for file in files_under(entry)]
+    return [path]
+
+
+def images_in(path: Path) -> list[Path]:
+    return [file for file in files_under(path) if file.suffix.lower() in IMAGE_SUFFIXES]
 
 
 def look_for(folder: Path, name: str) -> Path | None:

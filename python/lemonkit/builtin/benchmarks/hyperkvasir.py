@@ -37,7 +37,7 @@ class Mayo(Benchmark):
         file = find(folder, FOLDS_FILE, "copy it there from official_splits/ in HyperKvasir's repository")
         names, folds = {path.name.casefold() for path in paths}, {}
         columns = {"file-name": ("filename",), "split-index": ("splitindex",), "class-name": ("classname",)}
-        for place, cells in read_records(file, columns, list(columns)):
+        for place, cells in read_records(file, columns):
             if cells["split-index"] not in ("0", "1"):
                 raise LemonError(f"{place}: the split-index must be 0 or 1, not {cells['split-index']!r}")
             if cells["class-name"].casefold() in task.classes and cells["file-name"].casefold() not in names:

@@ -11,24 +11,26 @@ from numpy.typing import NDArray
 from pydantic import Field
 from sklearn.model_selection import GroupKFold
 
-from lemonkit.builtin.benchmarks.finding import stills_in_video, visible
+from lemonkit.builtin.benchmarks.finding import files_under, stills_in_video, visible
 from lemonkit.builtin.benchmarks.splits import cases_by_name, grouped, patients_by_number
 from lemonkit.errors import LemonError
 from lemonkit.images import IMAGE_SUFFIXES
+from lemonkit.plugins.case_tables import ColumnChoices, read_case_table
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Rows, Task
-from lemonkit.tabular import case_key, folded, plain, read_records
+from lemonkit.tabular import PathMatcher, case_key, folded, plain, posix_path
 
 HEADINGS = {
     "path": ("path", "filepath", "file", "filename", "image", "video"),
     "label": ("label", "class", "phase"),
     "labels": ("labels", "classes"),
     "time": ("time", "seconds", "times", "timestamp"),
-    "case": ("case", "caseid", "patient", "patientid", "subject", "subjectid", "mrn"),
     "split": ("split", "set"),
 }
 PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
 TIME = re.compile(r"(?:(?:(\d{1,3}):)?(\d{1,4}):)?(\d{1,7}(?:[.,]\d+)?)", re.ASCII)
 ENDING = re.compile(r"\.0*$")  # a full stop, or what a spreadsheet adds to a whole number
+SET_CASE_COLUMN = "--set benchmark.table.case_column={name}"
+SET_IGNORE_COLUMNS = "--set benchmark.table.ignore_columns={names}"
 Record = tuple[str, dict[str, str]]
 
 
@@ -36,13 +38,18 @@ class Table(Benchmark):
     """`label` has one class a row. `labels` has any number, separated by semicolons, commas or bars."""
 
     folds: int = Field(5, ge=2)
+    case_column: str | None = None
+    ignore_columns: list[str] = Field(default_factory=list)
 
     def load(self, folder: Path) -> LabelledImages:
         table = _table_in(folder)
-        records = list(read_records(table, HEADINGS))
-        if not records or not {"label", "labels"} & records[0][1].keys():
-            raise LemonError(f"{table}: has no {'`label` or `labels` column' if records else 'rows'}")
-        located = sorted(((_file(table, *each), _seconds(*each), each) for each in records), key=lambda each: each[:2])
+        choices = ColumnChoices(self.case_column, self.ignore_columns, SET_CASE_COLUMN, SET_IGNORE_COLUMNS)
+        records = read_case_table(table, HEADINGS, choices, join_patients=True)
+        if not {"label", "labels"} & records[0][1].keys():
+            raise LemonError(f"{table}: has no `label` or `labels` column")
+        files = _files(table, records)
+        located = [(file, _seconds(file, *record), record) for file, record in zip(files, records, strict=True)]
+        located.sort(key=lambda each: each[:2])
         paths, seconds, records = map(list, zip(*located, strict=True))
         times = _times(paths, np.array(seconds), records)
         cases, basis = _cases(table, paths, times, records)
@@ -70,16 +77,25 @@ def _table_in(path: Path) -> Path:
     return tables[0]
 
 
-def _file(table: Path, place: str, cells: Mapping[str, str]) -> Path:
-    file = table.parent / cells["path"].replace("\\", "/").replace("\0", "")[:1024]
-    if not os.path.isfile(file):  # noqa: PTH113 (it takes any name)
-        raise LemonError(f"{place}: no such file: {file}" if cells["path"] else f"{place}: has no path")
-    return file.resolve()
+def _files(table: Path, records: Sequence[Record]) -> list[Path]:
+    """The file that each row names. Only if a path leads to none is the table's folder searched for its ending."""
+    folder = table.parent.resolve()
+    exact = {cells["path"]: folder / posix_path(cells["path"]) for _, cells in records}
+    found = {cell: file for cell, file in exact.items() if os.path.isfile(file)}  # noqa: PTH113 (it takes any name)
+    if len(found) < len(exact):
+        matcher = PathMatcher(exact, files_under(folder), folder)
+        for place, cells in records:
+            if not (cell := cells["path"]):
+                raise LemonError(f"{place}: has no path")
+            if not (file := found.get(cell) or matcher.file(cell, place)):
+                raise LemonError(f"{place}: no such file: {cell}, from or below {folder}")
+            found[cell] = file
+    return [found[cells["path"]].resolve() for _, cells in records]
 
 
-def _seconds(place: str, cells: Mapping[str, str]) -> float:
-    """An image gives -1."""
-    if Path(cells["path"]).suffix.lower() in IMAGE_SUFFIXES:
+def _seconds(file: Path, place: str, cells: Mapping[str, str]) -> float:
+    """A row's time in its video, or -1 for an image."""
+    if file.suffix.lower() in IMAGE_SUFFIXES:
         return -1
     if not (match := TIME.fullmatch(cells.get("time", ""))):
         raise LemonError(f"{place}: a video needs a `time` in seconds or as H:MM:SS, not {cells.get('time', '')!r}")

@@ -139,7 +139,7 @@ def _operation(
 def _read_tools(path: Path) -> tuple[NDArray[np.int64], Truth, list[str]]:
     columns = ["Frame", *TOOLS]
     rows = {}
-    for place, cells in read_records(path, {name: (plain(name),) for name in columns}, columns):
+    for place, cells in read_records(path, {name: (plain(name),) for name in columns}):
         frame, *present = (whole_number(cells[name], place) for name in columns)
         if frame in rows or frame % SOURCE_FPS or max(present) > 1:
             raise LemonError(f"{place}: expected a new frame that is a multiple of {SOURCE_FPS}, then 0s and 1s")
