@@ -9,11 +9,10 @@ import torch
 
 import lemon_core as lc
 from lemonkit.curation.embedder import Embedder
-from lemonkit.curation.probing import GONE, UnusableSourceError, is_image, is_unchanged, probe
+from lemonkit.curation.probing import GONE, UnusableSourceError, is_image, is_unchanged, probe, read_still
 from lemonkit.dataset import Source
 from lemonkit.decoding import Stream, decode
-from lemonkit.errors import LemonError
-from lemonkit.images import Picture, read_image, resize
+from lemonkit.images import Picture, resize
 from lemonkit.plugins.filters import Embeddings
 
 GRID = 4
@@ -66,10 +65,7 @@ class Still(Footage):
 
     @cached_property
     def storyboard(self) -> Sequence[Picture]:
-        try:
-            return [resize(read_image(self.path), *self.size)]
-        except LemonError:
-            raise UnusableSourceError("not a readable image") from None
+        return [resize(read_still(self.path), *self.size)]
 
     def sample(self, fps: float, tolerance: float) -> Iterator[lc.Frame]:
         return self.frames_at([0])

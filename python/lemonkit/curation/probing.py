@@ -1,17 +1,16 @@
 """What one input file is, whether it has changed, and why it may be unusable."""
 
-import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-
-from PIL import ExifTags, Image
 
 import lemon_core as lc
 from lemonkit.dataset import Source
 from lemonkit.decoding import decode
-from lemonkit.images import IMAGE_SUFFIXES
+from lemonkit.errors import LemonError
+from lemonkit.images import IMAGE_SUFFIXES, Picture, image_header, read_image
 
 GONE = "the file has been moved, changed or deleted"
-MOST_PIXELS = 100_000_000  # in an image
 
 
 class UnusableSourceError(Exception):
@@ -33,18 +32,26 @@ def probe(path: Path) -> lc.VideoInfo:
     """A file's header. Raises one of UNREADABLE."""
     if not is_image(path):
         return decode(lc.probe, path)
-    too_large = UnusableSourceError(f"an image may have at most {MOST_PIXELS:,} pixels")
+    with _as_unusable(path):
+        header = image_header(path)
+    return lc.VideoInfo(header.width, header.height, 0.0, 0.0, header.format.lower(), "image", False)
+
+
+def read_still(path: Path) -> Picture:
+    """Read an image that is a source. Raises UnusableSourceError."""
+    with _as_unusable(path):
+        return read_image(path)
+
+
+@contextmanager
+def _as_unusable(path: Path) -> Iterator[None]:
+    """Turn a failure to read an image into its cause alone, without the path."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise too_large
-            on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) in range(5, 9)
-            width, height = image.size[:: -1 if on_its_side else 1]
-            return lc.VideoInfo(width, height, 0.0, 0.0, str(image.format).lower(), "image", False)
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise UnusableSourceError(getattr(error, "strerror", None) or "not a readable image") from None
+        yield
+    except LemonError as error:
+        raise UnusableSourceError(str(error).removeprefix(f"{path}: ")) from None
+    except OSError as error:
+        raise UnusableSourceError(error.strerror) from None
 
 
 def is_unchanged(source: Source) -> bool:

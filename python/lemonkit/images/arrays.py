@@ -1,7 +1,6 @@
-"""RGB pictures as H x W x 3 arrays: reading, writing, resizing and painting over."""
+"""RGB images as H x W x 3 arrays: JPEG coding, resizing and painting over."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,18 +10,14 @@ from lemonkit.errors import LemonError
 
 Picture = NDArray[np.uint8]
 Boxes = NDArray[np.int32]  # N x 4, in pixels: left, top, and the first column and row past the box
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
 
 
 def decode_image(data: bytes, name: object) -> Picture:
+    """Decode one of lemonkit's own JPEGs. A user's file goes through `read_image`."""
     picture = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB) if data else None
     if picture is None:
         raise LemonError(f"{name}: not a readable image")
     return np.asarray(picture, np.uint8)
-
-
-def read_image(path: Path) -> Picture:
-    return decode_image(path.read_bytes(), path)
 
 
 def encode_jpeg(picture: Picture, quality: int) -> bytes:
