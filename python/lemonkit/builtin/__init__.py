@@ -44,6 +44,9 @@ def lemonkit_backbones() -> list[Component]:
         _part("timm", "timm:MODEL, with its weights; or a run's backbone folder", "backbones.by_name:Timm"),
         _part("random", "random:MODEL, one of timm's architectures with random weights", "backbones.by_name:Untrained"),
         _part("saved", "A run's backbone folder, where the network is a plugin's own", "backbones.saved:Saved"),
+        _part(
+            "transformers", "A folder that the transformers library saved", "backbones.from_transformers:Transformers"
+        ),
         _part("file", "A checkpoint file, such as DINO's or DINOv2's", "backbones.from_file:FromFile"),
         _part("lemonfm", "lemonfm:FILE, LemonFM's checkpoint", "backbones.from_file:FromFile"),
         _part("pl-stitch", "pl-stitch:FILE, PL-Stitch's checkpoint", "backbones.from_file:FromFile"),
