@@ -21,6 +21,7 @@ from lemonkit_yolo.training import read_examples, train
 class Yolo(RegionFilter):
     """`weights` is a file, or a folder of files whose boxes are pooled. The last three options are for fitting."""
 
+    needed_to_run = ("weights",)
     weights: ModelPath | None = None
     size: int = Field(640, ge=64, le=2048)
     confidence: float = Field(0.25, gt=0, le=1)

@@ -1,9 +1,10 @@
+import json
 import os
 
 import numpy as np
 import pytest
 import torch
-from lemonkit_yolo.network import load_network
+from lemonkit_yolo.network import load_network, new_network, save_network
 from PIL import Image
 
 import lemon_core as lc
@@ -72,3 +73,12 @@ def test_its_telemetry_is_off():
     from ultralytics.utils import ONLINE
 
     assert not ONLINE
+
+
+def test_the_plugin_check_skips_it_without_weights_and_passes_it_with_them(tmp_path):
+    [row] = json.loads(lemon("plugins", "check", "yolo", "--json").stdout)
+    assert (row["result"], row["cause"]) == ("skipped", "needs --set filter.yolo.weights=...")
+
+    save_network(new_network("n"), "n", tmp_path / "weights")
+    checked = lemon("plugins", "check", "yolo", "--json", "--set", f"filter.yolo.weights={tmp_path}/weights")
+    assert json.loads(checked.stdout)[0]["result"] == "passed"
