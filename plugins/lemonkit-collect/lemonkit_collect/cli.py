@@ -18,6 +18,9 @@ from lemonkit_collect.download import SEARCH_URL, VIDEO_URL, collect
 @click.option("--retry-gone", is_flag=True, help="Ask again for videos that were gone.")
 @click.option("--video-url", default=VIDEO_URL, show_default=True, help="Where a listed {id} is.")
 @click.option("--search-url", default=SEARCH_URL, show_default=True, help="What lists {count} videos for {words}.")
+@click.option("--cookies", type=click.Path(path_type=Path), metavar="FILE", help="Cookies, in Netscape's format.")
+@click.option("--cookies-from-browser", metavar="BROWSER[:PROFILE]", help="Use a browser's cookies.")
+@click.option("--js-runtimes", multiple=True, metavar="RUNTIME[:PATH]", help="Also allow node, quickjs or bun.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 def command(as_json: bool, **arguments: Any) -> None:
     """Download videos by search words or from a list.

@@ -12,6 +12,7 @@ from yt_dlp.utils import DownloadError
 from lemonkit.errors import LemonError
 from lemonkit.files import key_of, locked, read_json, write_json
 from lemonkit.progress import notice, progress_bar
+from lemonkit_collect.client import cause_of, client_options, open_client
 
 VIDEO_URL, SEARCH_URL = "https://www.youtube.com/watch?v={id}", "ytsearch{count}:{words}"
 RECORD, TABLE, UNFINISHED = "collect.json", "videos.json", ".unfinished"
@@ -20,10 +21,6 @@ SAFE_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 GONE = re.compile(r"HTTP Error 4(04|10)|Private video|been (removed|terminated)|no longer available|Video unavailable")
 PASSING = re.compile(r"try again later|rate-limit", re.IGNORECASE)
 Video = dict[str, Any]
-
-
-class _Silence:
-    debug = info = warning = error = staticmethod(lambda *_: None)
 
 
 def collect(
@@ -36,22 +33,20 @@ def collect(
     retry_gone: bool = False,
     video_url: str = VIDEO_URL,
     search_url: str = SEARCH_URL,
+    cookies: Path | None = None,
+    cookies_from_browser: str | None = None,
+    js_runtimes: Sequence[str] = (),
 ) -> dict[str, list[str]]:
     """Download what is not yet in `output`. Returns the ids that are "downloaded", "gone" and "failed"."""
     if not (searches or labels or (output / RECORD).exists()):
         raise LemonError("say what to collect, with --search or --labels")
     listed = dict(_listed(labels, video_url)) if labels else {}
-    options = {
-        "logger": _Silence(),
-        "noprogress": True,
-        "noplaylist": True,
-        "cachedir": False,
-        "retries": 3,
+    options = client_options(cookies, cookies_from_browser, js_runtimes) | {
         "format": "bestvideo/best",  # no sound, where the site allows
         "format_sort": [f"res:{height}", "vcodec:h264"],
         "paths": {"home": str(output), "temp": UNFINISHED},
     }
-    with locked(output):
+    with open_client(options | {"playlistend": 1}) as client, locked(output):
         videos: dict[str, Video] = read_json(output / RECORD) if (output / RECORD).exists() else {}
         found = (item for words in searches for item in _found(words, count, search_url, options))
         for name, video in [*listed.items(), *found]:
@@ -60,7 +55,7 @@ def collect(
         _save(videos, output)
         with progress_bar("Downloading", len(wanted)) as bar:
             for name in wanted:
-                videos[name] |= _download(name, videos[name]["url"], options)
+                videos[name] |= _download(name, videos[name]["url"], client)
                 _save(videos, output)
                 bar.advance()
     states = "downloaded", "gone", "failed"
@@ -85,31 +80,27 @@ def _listed(labels: Path, video_url: str) -> Iterator[tuple[str, Video]]:
 def _found(words: str, count: int, search_url: str, options: dict[str, Any]) -> Iterator[tuple[str, Video]]:
     url = search_url.replace("{count}", str(count)).replace("{words}", quote(words) if "://" in search_url else words)
     try:
-        with YoutubeDL(options | {"extract_flat": "in_playlist", "playlistend": count}) as client:
+        with open_client(options | {"extract_flat": "in_playlist", "playlistend": count}) as client:
             entries = client.extract_info(url, download=False).get("entries") or []
     except DownloadError as error:
-        raise LemonError(f"the search for {words!r} failed: {_cause(error)}") from None
+        raise LemonError(f"the search for {words!r} failed: {cause_of(error)}") from None
     for entry in entries:
         name = entry["id"] if SAFE_ID.fullmatch(entry.get("id") or "") else key_of(entry["url"])
         yield name, {"url": entry["url"], "title": entry.get("title")}
 
 
-def _download(name: str, url: str, options: dict[str, Any]) -> Video:
+def _download(name: str, url: str, client: YoutubeDL) -> Video:
+    client.params["outtmpl"]["default"] = f"{name}.%(ext)s"
     try:
-        with YoutubeDL(options | {"outtmpl": f"{name}.%(ext)s", "playlistend": 1}) as client:
-            [download] = client.extract_info(url).get("requested_downloads") or [None]
+        [download] = client.extract_info(url).get("requested_downloads") or [None]
     except DownloadError as error:
-        cause = _cause(error)
+        cause = cause_of(error)
     else:
         if download:
             return {"state": "downloaded", "path": Path(download["filepath"]).name, "cause": None}
         cause = "not a single video"
     notice(f"Skipped {name}: {cause}")
     return {"state": "gone" if GONE.search(cause) and not PASSING.search(cause) else "failed", "cause": cause}
-
-
-def _cause(error: DownloadError) -> str:
-    return str(error).removeprefix("ERROR: ").partition("\n")[0]
 
 
 def _save(videos: dict[str, Video], output: Path) -> None:
