@@ -75,7 +75,8 @@ def lemon(*arguments):
 def error_of(*arguments):
     result = lemon(*arguments)
     assert result.exit_code == 1, result.output
-    [line] = [line for line in result.stderr.splitlines() if not line.startswith(("Skipped", "Ignored"))]
+    notices = "Skipped", "Ignored", "Found ", "  case ", "If these are not the patients"
+    [line] = [line for line in result.stderr.splitlines() if not line.startswith(notices)]
     return line
 
 

@@ -93,7 +93,7 @@ def lemonkit_benchmarks() -> list[Component]:
             ("limuc", "Four Mayo grades", "limuc:Limuc"),
             ("lemon", "A whole video's procedure, and whether it is robotic", "lemon:Lemon"),
             ("folder", "Your own images, in a folder for each class", "folder:FolderPerClass"),
-            ("masks", "Your own images/ and masks/", "segmentation:Masks"),
+            ("masks", "Your own images/ and masks/", "masks:Masks"),
             ("table", "Your own CSV of images, or of times in videos", "table:Table"),
         ]
     ]

@@ -14,7 +14,7 @@ def _key(text: str) -> str:
     return plain("".join(letter for letter in unicodedata.normalize("NFD", text) if not unicodedata.combining(letter)))
 
 
-def _keys(words: str) -> frozenset[str]:
+def word_set(words: str) -> frozenset[str]:
     """The keys of words that are separated by spaces."""
     return frozenset(map(_key, words.split()))
 
@@ -28,45 +28,45 @@ def _phrases(nouns: frozenset[str], qualifiers: frozenset[str]) -> frozenset[str
     return frozenset(phrases)
 
 
-PATIENT_WORDS = _keys(
+PATIENT_WORDS = word_set(
     "patient patients patienten patiente paciente paziente pacient pacientu pacjent pacjenta pasient potilas hasta "
     "beteg pasien bệnhnhân пациент пациента пацієнт пацієнта ασθενής ασθενούς مريض المريض מטופל 患者 病人 환자 "
     "subject sujet sujeto soggetto proband probanden participant teilnehmer 被験者 受试者"
 )
-NUMBER_WORDS = _keys(
+NUMBER_WORDS = word_set(
     "id ids no nr n num number identifier code key ref reference uid nummer numéro número codice código kod "
     "identifiant identificador kennung pseudonym номер код رقم מספר 番号 编号 編號 号 號 번호"
 )
-NAME_WORDS = _keys("name sname naam nom nombre nome имя фио اسم 名 氏名 姓名 명")
+NAME_WORDS = word_set("name sname naam nom nombre nome имя фио اسم 名 氏名 姓名 명")
 # These name a patient only beside a word for "number": a column headed "Hospital" names hospitals.
-RECORD_WORDS = _keys("pat pt subj person hospital hosp nhs chi chart medicalrecord mr ur mrn dossier historia")
-RECORD_NUMBERS = _keys(
+RECORD_WORDS = word_set("pat pt subj person hospital hosp nhs chi chart medicalrecord mr ur mrn dossier historia")
+RECORD_NUMBERS = word_set(
     "mrn urn uhid pid ipp nhc bsn cpr pesel ssn pseudonym personnummer prontuário historiaclínica codicefiscale "
     "病历号 病案号 病歷號 住院号 カルテ番号 등록번호"
 )
-CASE_WORDS = _keys("case fall cas caso casus 症例 病例")
+CASE_WORDS = word_set("case fall cas caso casus 症例 病例")
 # Likewise, a column headed "Operation" says what was done.
-OPERATION_WORDS = _keys("operation op surgery procedure intervention exam examination accession encounter admission")
+OPERATION_WORDS = word_set("operation op surgery procedure intervention exam examination accession encounter admission")
 
 # "Hospital ID" and "Hospital code" may as well name a site.
-_PLAIN_NUMBERS = _keys("no nr n num number nummer numéro número")
+_PLAIN_NUMBERS = word_set("no nr n num number nummer numéro número")
 PATIENT_IDS = (
     PATIENT_WORDS
     | RECORD_NUMBERS
-    | _phrases(PATIENT_WORDS | _keys("pat pt subj person"), NUMBER_WORDS)
+    | _phrases(PATIENT_WORDS | word_set("pat pt subj person"), NUMBER_WORDS)
     | _phrases(RECORD_WORDS, _PLAIN_NUMBERS)
 )
-PATIENT_NAMES = _phrases(PATIENT_WORDS | _keys("pat pt"), NAME_WORDS)
+PATIENT_NAMES = _phrases(PATIENT_WORDS | word_set("pat pt"), NAME_WORDS)
 # "Procedure code" says what was done.
 OPERATION_IDS = (
     CASE_WORDS | _phrases(CASE_WORDS, NUMBER_WORDS | NAME_WORDS) | _phrases(OPERATION_WORDS, _PLAIN_NUMBERS | {"id"})
 )
 
 # Words within a heading that is on none of those lists.
-PERSON_WORDS = PATIENT_WORDS | RECORD_NUMBERS | _keys("pat pt subj person surname lastname nachname initials nhs")
-BIRTH_WORDS = _keys("dob birth birthdate birthday geburtsdatum naissance nacimiento")
-GROUP_WORDS = NUMBER_WORDS | NAME_WORDS | CASE_WORDS | _keys("video clip recording sequence session folder group")
-ATTRIBUTE_WORDS = _keys(
+PERSON_WORDS = PATIENT_WORDS | RECORD_NUMBERS | word_set("pat pt subj person surname lastname nachname initials nhs")
+BIRTH_WORDS = word_set("dob birth birthdate birthday geburtsdatum naissance nacimiento")
+GROUP_WORDS = NUMBER_WORDS | NAME_WORDS | CASE_WORDS | word_set("video clip recording sequence session folder group")
+ATTRIBUTE_WORDS = word_set(
     "age sex gender bmi asa weight height width size fps duration length count date datum time year month day "
     "start end frame index row page fold consent position diagnosis indication finding pathology histology outcome "
     "grade score stage type category class label labels phase tool instrument quality difficulty confidence "
@@ -139,4 +139,4 @@ def _mostly(pattern: re.Pattern[str], values: set[str]) -> bool:
 
 def _words(heading: str) -> frozenset[str]:
     """The keys of a heading's words, which camel case may separate too."""
-    return _keys(re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", heading))
+    return word_set(re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", heading))

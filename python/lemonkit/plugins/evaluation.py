@@ -4,13 +4,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lemonkit.errors import LemonError
-from lemonkit.images import read_image
+from lemonkit.images import apply_orientation
+from lemonkit.plugins.mask_files import read_mask
 from lemonkit.plugins.networks import Network, Reads, Schedule, Shape
 from lemonkit.plugins.part import Part, Placed
 
@@ -45,7 +46,8 @@ class Task:
 class Segmentation:
     """`colours` maps a mask's 0xRRGGBB to a class, or to IGNORE. Without it, light is class 1 and dark is class 0.
 
-    With `background`, class 0 is learnt but not scored.
+    With `background`, class 0 is learnt but not scored. With `palette_indices`, a palette's index counts as a grey.
+    `orientations` may give each mask the EXIF orientation that lays it on its upright image.
     """
 
     name: str
@@ -54,24 +56,26 @@ class Segmentation:
     colours: Mapping[int, int] | None = None
     background: bool = True
     metrics: Sequence[str] = ("mDice", "mIoU", "precision", "recall")
+    palette_indices: bool = False
+    orientations: Sequence[int] = ()
 
     def subset(self, rows: Rows) -> Self:
-        return replace(self, masks=[self.masks[row] for row in rows])
+        orientations = [self.orientations[row] for row in rows] if self.orientations else ()
+        return replace(self, masks=[self.masks[row] for row in rows], orientations=orientations)
 
     def mask(self, row: int) -> NDArray[np.uint8]:
-        picture = read_image(self.masks[row])
+        """The class of each pixel of an upright image."""
+        packed = read_mask(self.masks[row], self.palette_indices)
+        if self.orientations:
+            packed = apply_orientation(packed, self.orientations[row])
         if self.colours is None:
-            return np.asarray(picture.sum(axis=2, dtype=np.uint16) > 3 * 127, np.uint8)
-        known, packed = np.array(sorted(self.colours)), packed_colours(picture)
+            brightness = (packed >> 16) + (packed >> 8 & 255) + (packed & 255)
+            return np.asarray(brightness > 3 * 127, np.uint8)
+        known = np.array(sorted(self.colours))
         places = np.searchsorted(known, packed).clip(max=len(known) - 1)
         if (strays := packed[known[places] != packed]).size:
             raise LemonError(f"{self.masks[row]}: has the colour #{strays[0]:06x}, which is no class")
         return np.asarray(np.take([self.colours[colour] for colour in known], places), np.uint8)
-
-
-def packed_colours(picture: NDArray[np.uint8]) -> NDArray[np.int32]:
-    red, green, blue = np.moveaxis(picture, 2, 0).astype(np.int32)
-    return np.asarray(red << 16 | green << 8 | blue, np.int32)
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,8 @@ class Benchmark(Part):
     """Reads a labelled data set as it is downloaded."""
 
     kind = "benchmark"
+    # Whether `group_names` are those of a published data set, so that stored results may show them.
+    public_names: ClassVar[bool] = False
 
     @abstractmethod
     def load(self, folder: Path) -> LabelledImages: ...

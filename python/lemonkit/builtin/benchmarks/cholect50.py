@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 from sklearn.model_selection import LeaveOneGroupOut
 
-from lemonkit.builtin.benchmarks.finding import find, numbered, shortfall, stills_in_folder, visible
+from lemonkit.builtin.benchmarks.finding import find, numbered, reports_skipped, shortfall, stills_in_folder, visible
 from lemonkit.builtin.benchmarks.splits import rows_by_video
 from lemonkit.errors import LemonError
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Task, Truth
@@ -44,8 +44,11 @@ class _LabelFile(BaseModel):
 class ChallengeValidation(Benchmark):
     """Five videos, each left out in turn. `triplets` adds that task."""
 
+    public_names = True
+
     triplets: bool = False
 
+    @reports_skipped
     def load(self, folder: Path) -> LabelledImages:
         _, data = _read_all(folder, TASKS | (TRIPLETS if self.triplets else {}))
         folds = list(LeaveOneGroupOut().split(data.paths, groups=data.groups))
@@ -56,8 +59,11 @@ class ChallengeValidation(Benchmark):
 class CholecT50(Benchmark):
     """Tools, LEMON's ten verbs, and the hundred triplets."""
 
+    public_names = True
+
     split: Literal["folds", "rendezvous", "challenge"] = "folds"
 
+    @reports_skipped
     def load(self, folder: Path) -> LabelledImages:
         videos, data = _read_all(folder, {name: TASKS[name] for name in ("tool", "verb")} | TRIPLETS)
         sizes = np.bincount(data.groups, minlength=len(videos)).tolist()

@@ -1,10 +1,13 @@
 """Finds a data set's files in the folder that the user names, and the frames that its labels refer to."""
 
+import functools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,39 +16,81 @@ import lemon_core as lc
 from lemonkit.decoding import decode, needed
 from lemonkit.errors import LemonError
 from lemonkit.images import IMAGE_SUFFIXES
+from lemonkit.progress import counted, notice
+from lemonkit.searching import FolderSearch, report_other_files
 from lemonkit.tabular import plain
 
 NESTING = 3  # folders that unpacking may put around a data set
 LAST_NUMBER = re.compile(r"(\d{1,12})\D*$", re.ASCII)
 SLACK = 1.0  # seconds by which labels may outlast a video
+MAX_NAMED = 5
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_SEARCH: ContextVar[FolderSearch] = ContextVar("search")  # of the benchmark that is loading
+
+
+def reports_skipped(load: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make a benchmark's `load` name, once, the bins and system files that its searches have skipped."""
+
+    @functools.wraps(load)
+    def load_and_report(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        search = FolderSearch()
+        token = _SEARCH.set(search)
+        try:
+            return load(*args, **kwargs)
+        finally:
+            _SEARCH.reset(token)
+            search.report()
+
+    return load_and_report
 
 
 def visible(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+    """The user's own files and folders directly in `folder`."""
+    return _SEARCH.get(FolderSearch()).entries(folder)
 
 
 def files_under(path: Path) -> list[Path]:
-    """Every visible file at or below `path`."""
-    if path.is_dir():
-        return [file for entry in visible(path) for file in files_under(entry)]
-    return [path]
+    """The user's own files at or below `path`."""
+    files = _SEARCH.get(FolderSearch()).files([path])
+    if unreadable := next(filter(os.path.isdir, files), None):
+        raise LemonError(f"{unreadable}: this folder cannot be listed")
+    return files
 
 
-def images_in(path: Path) -> list[Path]:
-    return [file for file in files_under(path) if file.suffix.lower() in IMAGE_SUFFIXES]
+def images_in(path: Path, report_others: bool = False) -> list[Path]:
+    """The images at or below `path`. With `report_others`, a notice names the other files."""
+    files = files_under(path)
+    if report_others:
+        report_other_files([file for file in files if file.suffix.lower() not in IMAGE_SUFFIXES], "not images")
+    return [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
 
 
-def look_for(folder: Path, name: str) -> Path | None:
-    """The least deep file or folder of that name, whatever its letter case and punctuation."""
+def report_unused(files: Collection[Path], why: str) -> None:
+    """Name the folders of images that a benchmark leaves out."""
+    if files:
+        folders = sorted({str(file.parent) for file in files})
+        others = f" and {counted(len(folders) - MAX_NAMED, 'other folder')}" if len(folders) > MAX_NAMED else ""
+        notice(f"Ignored {counted(len(files), 'file')} ({why}) in {', '.join(folders[:MAX_NAMED])}{others}.")
+
+
+def look_for_all(folder: Path, name: str) -> list[Path]:
+    """The least deep files or folders of that name, whatever its letter case and punctuation."""
     level = [folder]
     for _ in range(NESTING + 1):
         entries = [entry for parent in level for entry in visible(parent)]
         if found := [entry for entry in entries if plain(entry.name) == plain(name)]:
-            if len(found) > 1:
-                raise LemonError(f"{folder}: holds both {found[0]} and {found[1]}; name the folder of one")
-            return found[0]
+            return found
         level = [entry for entry in entries if os.path.isdir(entry)]  # noqa: PTH112
-    return None
+    return []
+
+
+def look_for(folder: Path, name: str) -> Path | None:
+    """The one least deep file or folder of that name, if there is any."""
+    found = look_for_all(folder, name)
+    if len(found) > 1:
+        raise LemonError(f"{folder}: holds both {found[0]} and {found[1]}; name the folder of one")
+    return found[0] if found else None
 
 
 def find(folder: Path, name: str, hint: str = "") -> Path:

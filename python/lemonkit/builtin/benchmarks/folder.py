@@ -1,53 +1,61 @@
 """The user's own images, in a folder for each class."""
 
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import Path, PurePath
 
 import numpy as np
-from pydantic import Field
-from sklearn.model_selection import StratifiedGroupKFold
 
-from lemonkit.builtin.benchmarks.finding import images_in, visible
-from lemonkit.builtin.benchmarks.splits import NO_CASE, cases_by_name, grouped
+from lemonkit.builtin.benchmarks.cases import Samples
+from lemonkit.builtin.benchmarks.custom import CustomBenchmark, Side, side_named
+from lemonkit.builtin.benchmarks.finding import images_in, report_unused, reports_skipped
 from lemonkit.errors import LemonError
-from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Task
+from lemonkit.plugins.evaluation import LabelledImages, Task
+from lemonkit.tabular import folded
 
-TRAIN, TEST_NAMES = "train", ("test", "val", "valid", "validation")
+
+@dataclass(frozen=True)
+class _Image:
+    """An image, and what its path says: its class, its side of a given split, and the rest."""
+
+    path: Path
+    label: str
+    side: Side | None
+    rest: PurePath
 
 
-class FolderPerClass(Benchmark):
-    """Reads `CLASS/IMAGE` or `CLASS/CASE/IMAGE`, or those under `train/` and `test/`."""
+class FolderPerClass(CustomBenchmark):
+    """Reads `CLASS/IMAGE` or `CLASS/CASE/IMAGE`, or those under `train/`, `valid/` and `test/`."""
 
-    folds: int = Field(5, ge=2)
-
+    @reports_skipped
     def load(self, folder: Path) -> LabelledImages:
-        parts = {part.name.lower(): part for part in visible(folder) if part.is_dir()}
-        test = next((parts[name] for name in TEST_NAMES if name in parts), None)
-        roots = [parts[TRAIN], test] if test and TRAIN in parts else [folder]
-        found = [(part, path) for root in roots for part in visible(root) if part.is_dir() for path in images_in(part)]
-        paths, names = [path for _, path in found], [part.name for part, _ in found]
+        images = _images_by_class(folder)
+        # "Polyp" under train/ is "polyp" under test/.
+        spellings: dict[str, str] = {}
+        names = [spellings.setdefault(folded(image.label), image.label) for image in images]
         classes, labels = np.unique(names, return_inverse=True)
         if len(classes) < 2:
             raise LemonError(f"{folder}: expected a folder of images for each of at least two classes")
 
-        cases, basis = cases_by_name([path.relative_to(part) for part, path in found], names)
-        groups, group_names = grouped(cases, paths)
-        if len(roots) == 2:
-            tested = np.array([part.parent == test for part, _ in found])
-            if tested.all() or not tested.any():
-                raise LemonError(f"{roots[0] if tested.all() else roots[1]}: holds no class folders with images")
-            folds = [(np.flatnonzero(~tested), np.flatnonzero(tested))]
-            shared = np.isin(groups[tested], groups[~tested]).sum()
-            split = f"the given split; {shared} test images share a case or a copy with training images"
-        else:
-            spread = [len(set(groups[labels == label])) for label in range(len(classes))]
-            if min(spread) < 2:
-                raise LemonError(
-                    f"{folder / classes[np.argmin(spread)]}: all its images are of one case ({basis}), "
-                    "so none can be tested fairly; put each patient's images in a folder CLASS/CASE/"
-                )
-            splitter = StratifiedGroupKFold(min(self.folds, *spread), shuffle=True, random_state=0)
-            folds = [fold for fold in splitter.split(paths, labels, groups) if len(fold[1])]
-            split = f"{len(folds)} folds that keep each case and all copies of an image on one side"
+        paths = [image.path for image in images]
+        samples = Samples(folder, paths, [image.rest for image in images], names, in_class_folders=True)
+        sides = [image.side for image in images if image.side is not None]
         task = Task("class", classes.tolist(), np.eye(len(classes), dtype=bool)[labels], multilabel=False)
-        protocol = f"{len(paths)} images in {len(classes)} classes; {split}; {basis}"
-        return LabelledImages(paths, groups, folds, [task], protocol, group_names=group_names * (basis != NO_CASE))
+        return self.split(samples, sides or None).labelled(samples, task)
+
+
+def _images_by_class(folder: Path) -> list[_Image]:
+    """Every image that lies in a class's folder. The others are named in a notice."""
+    parts = {path: path.relative_to(folder).parts for path in images_in(folder, report_others=True)}
+    outer = {side_named(names[0]) for names in parts.values() if len(names) > 1}
+    inner = {side_named(names[1]) if len(names) > 2 else None for names in parts.values()}
+    images = []
+    for path, names in parts.items():
+        if Side.TRAIN in outer or len(outer - {None}) > 1:
+            if len(names) > 2 and (side := side_named(names[0])) is not None:
+                images.append(_Image(path, names[1], side, PurePath(*names[2:])))
+        elif None not in inner and len(inner) > 1:
+            images.append(_Image(path, names[0], side_named(names[1]), PurePath(*names[2:])))
+        elif len(names) > 1:
+            images.append(_Image(path, names[0], None, PurePath(*names[1:])))
+    report_unused(parts.keys() - {image.path for image in images}, "in no class folder of the split")
+    return images

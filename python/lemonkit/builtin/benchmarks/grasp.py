@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from lemonkit.builtin.benchmarks.finding import find, shortfall
+from lemonkit.builtin.benchmarks.finding import find, reports_skipped, shortfall
 from lemonkit.errors import LemonError
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Task, Truth
 from lemonkit.tabular import read_json_as
@@ -38,6 +38,9 @@ class _ShortTerm(BaseModel):
 
 
 class Grasp(Benchmark):
+    public_names = True
+
+    @reports_skipped
     def load(self, folder: Path) -> LabelledImages:
         frames = find(folder, "frames")
         (train, known), (test, unknown) = (

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lemonkit.builtin.benchmarks.finding import find, images_in, shortfall, visible
+from lemonkit.builtin.benchmarks.finding import find, images_in, reports_skipped, shortfall, visible
 from lemonkit.builtin.benchmarks.splits import sandersons_split
 from lemonkit.errors import LemonError
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Published, Task
@@ -16,6 +16,9 @@ FOLDS_FILE = "2_fold_split.csv"
 
 
 class Landmarks(Benchmark):
+    public_names = True
+
+    @reports_skipped
     def load(self, folder: Path) -> LabelledImages:
         tracts = [find(find(folder, f"{tract}-gi-tract"), "anatomical-landmarks") for tract in ("lower", "upper")]
         paths, task = _classes("landmark", [part for tract in tracts for part in visible(tract) if part.is_dir()])
@@ -31,6 +34,9 @@ class Landmarks(Benchmark):
 class Mayo(Benchmark):
     """The grades between, such as 1-2, are left out."""
 
+    public_names = True
+
+    @reports_skipped
     def load(self, folder: Path) -> LabelledImages:
         findings = find(find(folder, "lower-gi-tract"), "pathological-findings")
         paths, task = _classes("mayo", [find(findings, f"ulcerative-colitis-grade-{grade}") for grade in (1, 2, 3)])

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, Field, PositiveInt
 
-from lemonkit.builtin.benchmarks.finding import find, look_for, shortfall
+from lemonkit.builtin.benchmarks.finding import files_under, find, look_for, reports_skipped, shortfall
 from lemonkit.errors import LemonError
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Task, WholeVideos
 from lemonkit.plugins.labels import PROCEDURES
@@ -30,9 +30,12 @@ class _Split(BaseModel):
 class Lemon(Benchmark):
     """Videos that are gone are left out, and counted. The paper gives no number of `neighbours`."""
 
+    public_names = True
+
     fps: float = Field(1.0, gt=0, le=120)
     neighbours: PositiveInt = 20
 
+    @reports_skipped
     def load(self, folder: Path) -> LabelledImages:
         labels, split_file = find(folder, "labels.json"), look_for(folder, "split.json")
         listed = read_json_as(labels, list[_Video])
@@ -41,7 +44,7 @@ class Lemon(Benchmark):
             if unknown := set(video.procedures) - set(PROCEDURES):
                 raise LemonError(f"{labels}, item {number}: unknown procedure {min(unknown)!r}")
 
-        files = {file.stem: file for file in folder.rglob("*") if file.suffix.lower() in VIDEO_SUFFIXES}
+        files = {file.stem: file for file in files_under(folder) if file.suffix.lower() in VIDEO_SUFFIXES}
         videos = [video for video in listed if video.id in files]
         parts = np.array([2 if video.id in split.testing else video.id in split.validation for video in videos])
         train, validation, test = (np.flatnonzero(parts == part) for part in range(3))

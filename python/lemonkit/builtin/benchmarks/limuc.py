@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lemonkit.builtin.benchmarks.finding import find, images_in, shortfall
+from lemonkit.builtin.benchmarks.finding import find, images_in, reports_skipped, shortfall
 from lemonkit.errors import LemonError
 from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Published, Task
 
@@ -17,6 +17,9 @@ FIGURES = {"EndoDINO ViT-B": 0.706, "EndoDINO ViT-L": 0.713, "EndoDINO ViT-g": 0
 class Limuc(Benchmark):
     """Its ten folds are independent draws of validation patients. All are tested on the one test set."""
 
+    public_names = True
+
+    @reports_skipped
     def load(self, folder: Path) -> LabelledImages:
         found = [
             (path, grade, tested)

@@ -4,20 +4,21 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
-from sklearn.model_selection import GroupKFold
 
-from lemonkit.builtin.benchmarks.finding import files_under, stills_in_video, visible
-from lemonkit.builtin.benchmarks.splits import cases_by_name, grouped, patients_by_number
+from lemonkit.builtin.benchmarks.cases import Samples
+from lemonkit.builtin.benchmarks.custom import CustomBenchmark, Side, side_named
+from lemonkit.builtin.benchmarks.finding import files_under, reports_skipped, stills_in_video, visible
 from lemonkit.errors import LemonError
 from lemonkit.images import IMAGE_SUFFIXES
-from lemonkit.plugins.case_tables import ColumnChoices, read_case_table
-from lemonkit.plugins.evaluation import Benchmark, LabelledImages, Rows, Task
-from lemonkit.tabular import PathMatcher, case_key, folded, plain, posix_path
+from lemonkit.plugins.case_tables import ColumnChoices, Record, read_case_table
+from lemonkit.plugins.evaluation import LabelledImages, Task
+from lemonkit.tabular import PathMatcher, case_key, folded, posix_path
 
 HEADINGS = {
     "path": ("path", "filepath", "file", "filename", "image", "video"),
@@ -26,48 +27,73 @@ HEADINGS = {
     "time": ("time", "seconds", "times", "timestamp"),
     "split": ("split", "set"),
 }
-PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
 TIME = re.compile(r"(?:(?:(\d{1,3}):)?(\d{1,4}):)?(\d{1,7}(?:[.,]\d+)?)", re.ASCII)
 ENDING = re.compile(r"\.0*$")  # a full stop, or what a spreadsheet adds to a whole number
-SET_CASE_COLUMN = "--set benchmark.table.case_column={name}"
-SET_IGNORE_COLUMNS = "--set benchmark.table.ignore_columns={names}"
-Record = tuple[str, dict[str, str]]
+MAX_CLASSES = 1000
+MAX_EMPTY_FRACTION = 1 / 3  # with more empty `labels` cells, the labelling may be unfinished
 
 
-class Table(Benchmark):
-    """`label` has one class a row. `labels` has any number, separated by semicolons, commas or bars."""
+class Table(CustomBenchmark):
+    """`label` has one class a row. `labels` has any number, separated by semicolons, commas or bars.
 
-    folds: int = Field(5, ge=2)
+    `case_column` is the heading of the column that names the patients, and `ignore_columns` are left unread.
+    `empty_labels` says whether an empty `labels` cell means that no class is there, or that nobody has looked.
+    """
+
     case_column: str | None = None
     ignore_columns: list[str] = Field(default_factory=list)
+    empty_labels: Literal["negative", "unlabelled"] | None = None
 
+    @reports_skipped
     def load(self, folder: Path) -> LabelledImages:
         table = _table_in(folder)
-        choices = ColumnChoices(self.case_column, self.ignore_columns, SET_CASE_COLUMN, SET_IGNORE_COLUMNS)
-        records = read_case_table(table, HEADINGS, choices, join_patients=True)
-        if not {"label", "labels"} & records[0][1].keys():
+        hints = self.how_to_set("case_column", "{name}"), self.how_to_set("ignore_columns", "{names}")
+        choices = ColumnChoices(self.case_column, self.ignore_columns, *hints)
+        all_records = read_case_table(table, HEADINGS, choices, join_patients=True)
+        columns = all_records[0][1].keys()
+        if not {"label", "labels"} & columns:
             raise LemonError(f"{table}: has no `label` or `labels` column")
-        files = _files(table, records)
-        located = [(file, _seconds(file, *record), record) for file, record in zip(files, records, strict=True)]
-        located.sort(key=lambda each: each[:2])
-        paths, seconds, records = map(list, zip(*located, strict=True))
-        times = _times(paths, np.array(seconds), records)
-        cases, basis = _cases(table, paths, times, records)
-        groups, names = grouped(cases, paths, times)
-        task = _task(table, records, _rate(paths, np.array(seconds), groups))
+        records, remarks = self._labelled_records(table, all_records)
 
-        if "split" in records[0][1]:
-            train, validation, test = _parts(table, records)
-            shared = np.isin(groups[test], groups[np.concatenate([train, validation])]).sum()
-            folds, split = [(train, test)], f"the given split; {shared} test images share a case or a copy with others"
-        else:
-            if len(names) < 2:
-                raise LemonError(f"{table}: all its rows are of one case ({basis}), so none can be tested fairly")
-            folds, validation = list(GroupKFold(min(self.folds, len(names))).split(paths, groups=groups)), np.arange(0)
-            split = f"{len(folds)} folds that keep each case and all copies of an image on one side"
-        protocol = f"{len(paths)} images in {len(task.classes)} classes; {split}; {basis}"
-        validations = [validation] if len(validation) else []
-        return LabelledImages(paths, groups, folds, [task], protocol, validations, group_names=names, times=times)
+        files = _files(table, records)
+        seconds = np.array([_seconds(file, *record) for file, record in zip(files, records, strict=True)])
+        order = sorted(range(len(records)), key=lambda row: (files[row], seconds[row]))
+        records, paths, seconds = [records[row] for row in order], [files[row] for row in order], seconds[order]
+
+        labels = [_labels(cells) for _, cells in records]
+        classes = set().union(*labels)
+        samples = Samples(
+            folder=table.parent.resolve(),
+            paths=paths,
+            relative_paths=[_without_class_folders(cells["path"], classes) for _, cells in records],
+            classes=["" if "labels" in columns else min(names) for names in labels],
+            times=_times(paths, seconds, records),
+        )
+        sides = _sides(records) if "split" in columns and self.given_split else None
+        split = self.split(samples, sides, _given_cases(records) if "case" in columns else None)
+        fps = _rate(paths, seconds, split.cases.count, has_gaps=len(records) < len(all_records))
+        return split.labelled(samples, _task(table, labels, "labels" in columns, fps), remarks)
+
+    def _labelled_records(self, table: Path, records: list[Record]) -> tuple[list[Record], list[str]]:
+        """The rows that are images of the benchmark, and what the protocol should say of the empty ones."""
+        labels = [_labels(cells) for _, cells in records]
+        empty = labels.count(set())
+        if not empty:
+            return records, []
+        if empty == len(records):
+            raise LemonError(f"{table}: no row has a label")
+        if "labels" in records[0][1] and self.empty_labels != "unlabelled":
+            # One class needs its empty cells, as the only negatives.
+            is_doubtful = empty > MAX_EMPTY_FRACTION * len(records) and len(set().union(*labels)) > 1
+            if is_doubtful and self.empty_labels is None:
+                raise LemonError(
+                    f"{table}: {empty:,} of its {len(records):,} rows have no labels; if they show none of the "
+                    f"classes, add {self.how_to_set('empty_labels', 'negative')}, and if nobody has labelled them, "
+                    f"add {self.how_to_set('empty_labels', 'unlabelled')}"
+                )
+            return records, [f"rows with empty labels ({empty:,}) count as showing none of the classes"]
+        labelled = [record for record, names in zip(records, labels, strict=True) if names]
+        return labelled, [f"rows with no label ({empty:,}) are left out"]
 
 
 def _table_in(path: Path) -> Path:
@@ -105,54 +131,62 @@ def _seconds(file: Path, place: str, cells: Mapping[str, str]) -> float:
 def _times(paths: Sequence[Path], seconds: NDArray[np.float64], records: Sequence[Record]) -> NDArray[np.float64]:
     times, start = np.full(len(paths), np.nan), 0
     for path, count in Counter(paths).items():
-        own = slice(start, start := start + count)
-        if (repeats := np.flatnonzero(np.diff(seconds[own]) == 0)).size:
-            first, second = (place for place, _ in records[own][repeats[0] : repeats[0] + 2])
+        rows = slice(start, start := start + count)
+        if (repeats := np.flatnonzero(np.diff(seconds[rows]) == 0)).size:
+            first, second = (place for place, _ in records[rows][repeats[0] : repeats[0] + 2])
             raise LemonError(f"{second}: labels the same picture as {first.rpartition(', ')[2]}")
-        if seconds[own][0] >= 0:
-            times[own] = stills_in_video(path, seconds[own], [place for place, _ in records[own]]).times
+        if seconds[rows][0] >= 0:
+            times[rows] = stills_in_video(path, seconds[rows], [place for place, _ in records[rows]]).times
     return times
 
 
-def _cases(
-    table: Path, paths: Sequence[Path], times: NDArray[np.float64], records: Sequence[Record]
-) -> tuple[list[str], str]:
-    if "case" in records[0][1]:
-        if empty := [place for place, cells in records if not cells["case"]]:
-            raise LemonError(f"{empty[0]}: has no case, though the table has that column")
-        return [case_key(cells["case"]) for _, cells in records], "cases are as given"
-    if numbered := patients_by_number([Path(cells["path"]) for _, cells in records]):
-        return numbered
-    if not np.isnan(times).all():
-        return [cells["path"].replace("\\", "/") for _, cells in records], "a case is a file"
-    return cases_by_name([Path(path.name) for path in paths], [str(path.parent) for path in paths])
+def _without_class_folders(cell: str, classes: set[str]) -> PurePath:
+    """A row's path without the folders that are named after a class, since those are no cases."""
+    path = PurePath(posix_path(cell))
+    return PurePath(*(folder for folder in path.parent.parts if folded(folder) not in classes), path.name)
 
 
-def _rate(paths: Sequence[Path], seconds: NDArray[np.float64], groups: Rows) -> float | None:
-    """The rows' frames a second, if each group is one evenly sampled video."""
+def _given_cases(records: Sequence[Record]) -> list[str]:
+    """Each row's case, which none may lack."""
+    if empty := [place for place, cells in records if not cells["case"]]:
+        raise LemonError(f"{empty[0]}: has no case, though the table has that column")
+    return [case_key(cells["case"]) for _, cells in records]
+
+
+def _rate(paths: Sequence[Path], seconds: NDArray[np.float64], cases: int, has_gaps: bool) -> float | None:
+    """The rows' frames a second, if each case is one evenly sampled video. `has_gaps` allows for missing rows."""
     within = np.array(paths[1:]) == np.array(paths[:-1])
     steps = np.diff(seconds)[within]
-    even = seconds.min() >= 0 and len(steps) and np.allclose(steps, np.median(steps), rtol=0.1)
-    return round(float(1 / np.median(steps)), 3) if even and len(set(paths)) == len(set(groups)) else None
+    if seconds.min() < 0 or not len(steps) or len(set(paths)) != cases:
+        return None
+    step = np.median(steps)
+    expected = np.round(steps / step).clip(min=1) * step if has_gaps else step
+    return round(float(1 / step), 3) if np.allclose(steps, expected, rtol=0.1) else None
 
 
-def _task(table: Path, records: Sequence[Record], fps: float | None) -> Task:
-    multilabel = "labels" in records[0][1]
-    cells = [re.split("[;,|]", each["labels"]) if multilabel else [each["label"]] for _, each in records]
-    named = [{ENDING.sub("", folded(name)) for name in names} - {""} for names in cells]
-    classes = {name: number for number, name in enumerate(sorted(set().union(*named)))}
-    if not 2 - multilabel <= len(classes) <= 1000:
-        raise LemonError(f"{table}: has {len(classes):,} classes; it needs from 2 to 1,000")
-    truth = np.zeros((len(records), len(classes)), bool)
-    for row, names in enumerate(named):
+def _labels(cells: Mapping[str, str]) -> set[str]:
+    """The classes that a row names."""
+    names = re.split("[;,|]", cells["labels"]) if "labels" in cells else [cells["label"]]
+    return {ENDING.sub("", folded(name)) for name in names} - {""}
+
+
+def _task(table: Path, labels: Sequence[set[str]], multilabel: bool, fps: float | None) -> Task:
+    """The task of telling each row's `labels`."""
+    classes = {name: number for number, name in enumerate(sorted(set().union(*labels)))}
+    min_classes = 1 if multilabel else 2
+    if not min_classes <= len(classes) <= MAX_CLASSES:
+        raise LemonError(f"{table}: has {len(classes):,} classes; it needs from {min_classes} to {MAX_CLASSES:,}")
+    truth = np.zeros((len(labels), len(classes)), bool)
+    for row, names in enumerate(labels):
         truth[row, [classes[name] for name in names]] = True
     return Task("label", list(classes), truth, multilabel, fps=fps)
 
 
-def _parts(table: Path, records: Sequence[Record]) -> list[Rows]:
-    if unknown := [(place, cells["split"]) for place, cells in records if plain(cells["split"]) not in PARTS]:
-        raise LemonError("{}: the split must be train, val or test, not {!r}".format(*unknown[0]))
-    parts = np.array([PARTS[plain(cells["split"])] for _, cells in records])
-    if not {0, 2} <= set(parts):
-        raise LemonError(f"{table}: its split needs both train and test rows")
-    return [np.flatnonzero(parts == part) for part in range(3)]
+def _sides(records: Sequence[Record]) -> list[Side]:
+    """Each row's side of the table's own split."""
+    sides = []
+    for place, cells in records:
+        if (side := side_named(cells["split"])) is None:
+            raise LemonError(f"{place}: the split must be train, val or test, not {cells['split']!r}")
+        sides.append(side)
+    return sides

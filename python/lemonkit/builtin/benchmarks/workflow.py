@@ -13,6 +13,7 @@ from lemonkit.builtin.benchmarks.finding import (
     find,
     look_for,
     numbered,
+    reports_skipped,
     shortfall,
     stills_in_folder,
     stills_in_video,
@@ -42,9 +43,12 @@ class Operation:
 class Cholec80(Benchmark):
     """The release of videos or that of frames (Twinanda et al., CAMMA). `relaxed` adds the 10 s protocol."""
 
+    public_names = True
+
     split: Literal["40/8/32", "32/8/40", "40/40"] = "40/8/32"
     relaxed: bool = False
 
+    @reports_skipped
     def load(self, folder: Path) -> LabelledImages:
         phase_files, tool_files = (_label_files(find(folder, f"{kind}_annotations")) for kind in ("phase", "tool"))
         frames = look_for(folder, "frames")
@@ -71,8 +75,11 @@ class Cholec80(Benchmark):
 class M2cai16(Benchmark):
     """The workflow challenge. It has no validation set. `relaxed` adds the 10 s protocol."""
 
+    public_names = True
+
     relaxed: bool = False
 
+    @reports_skipped
     def load(self, folder: Path) -> LabelledImages:
         operations = {}
         # Both folders number their videos from 1.
@@ -91,6 +98,9 @@ class M2cai16(Benchmark):
 class AutoLaparo(Benchmark):
     """Task 1 (Wang et al.). Its labels are at 1 fps, and both frames and phases count from 1."""
 
+    public_names = True
+
+    @reports_skipped
     def load(self, folder: Path) -> LabelledImages:
         videos, operations = numbered(_videos_in(find(folder, "videos"))), {}
         for number, file in _label_files(find(folder, "labels")).items():
