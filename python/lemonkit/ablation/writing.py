@@ -36,7 +36,8 @@ def _record(row: Row) -> dict[str, object]:
     record |= {axis: "" if value == UNUSED else value for axis, value in row.setting.items()}
     for name, interval in ("score", row.score), ("change", row.change):
         for field in Interval.model_fields:
-            record[f"{name}_{field}".removesuffix("_value")] = interval and round(getattr(interval, field), 5)
+            number = getattr(interval, field) if interval else None
+            record[f"{name}_{field}".removesuffix("_value")] = None if number is None else round(number, 5)
     record |= row.model_dump(include={"is_baseline", "seed_spread", "near_duplicates"})
     record |= {"comparison": row.comparison} if row.comparison else {}
     return {name: as_text(value) for name, value in record.items()}

@@ -19,19 +19,20 @@ def command() -> None:
 @options.as_json
 def phase(as_json: bool, **arguments: Any) -> None:
     """Score surgical phases by video, in percent."""
+    from lemonkit.progress import counted
+
     result = lemonkit.score_phases(**arguments)
     if as_json:
         printing.print_json(result.model_dump())
         return
-    click.echo(f"{result.protocol}. {result.videos} videos.")
-    rows = [
-        [
-            name,
-            f"{100 * own.value:.3f}",
-            f"{100 * result.spreads[name]:.3f}",
-            f"[{100 * own.low:.1f}, {100 * own.high:.1f}]",
-        ]
-        for name, own in result.scores.items()
-    ]
+    click.echo(f"{result.protocol}. {counted(result.videos, 'video')}.")
+    rows = []
+    for name, score in result.scores.items():
+        spread = result.spreads[name]
+        deviation = "none" if spread is None else f"{100 * spread:.3f}"
+        interval = "none"
+        if score.low is not None and score.high is not None:
+            interval = f"[{100 * score.low:.1f}, {100 * score.high:.1f}]"
+        rows.append([name, f"{100 * score.value:.3f}", deviation, interval])
     printing.print_table(["Metric", "Percent", "SD", "95% interval"], rows)
     click.echo("The SD is over videos for accuracy, and over phases for the others.")

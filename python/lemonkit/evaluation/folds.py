@@ -26,6 +26,24 @@ class Fold:
 
 
 def folds_of(task: Task | Segmentation, data: LabelledImages, fraction: float, seed: int) -> list[Fold]:
+    """Return a task's folds, each with `fraction` of its training labels."""
+    folds = _labelled_folds(task, data)
+    if not folds:
+        raise LemonError(f"the task {task.name!r} has no fold with labels on both sides")
+    return [replace(fold, train=_share_of(fold.train, fraction, task, data, seed)) for fold in folds]
+
+
+def tested_rows(data: LabelledImages) -> Rows:
+    """Return the rows that some task is scored on. An image without a label is not among them."""
+    is_tested = np.zeros(len(data.paths), bool)
+    for task in data.tasks:
+        for fold in _labelled_folds(task, data):
+            is_tested[fold.test] = True
+    return np.flatnonzero(is_tested)
+
+
+def _labelled_folds(task: Task | Segmentation, data: LabelledImages) -> list[Fold]:
+    """Return the folds without the rows that lack a label, and without those folds that then lack a side."""
     labelled = np.ones(len(data.paths), bool)
     if isinstance(task, Task) and not task.multilabel:
         labelled &= task.truth.any(axis=1)
@@ -34,9 +52,7 @@ def folds_of(task: Task | Segmentation, data: LabelledImages, fraction: float, s
         validation = data.validation[number] if data.validation else np.arange(0)
         train, validation, test = (np.sort(rows[labelled[rows]]) for rows in (train, validation, test))
         if len(train) and len(test):
-            folds.append(Fold(_share_of(train, fraction, task, data, seed), validation, test))
-    if not folds:
-        raise LemonError(f"the task {task.name!r} has no fold with labels on both sides")
+            folds.append(Fold(train, validation, test))
     return folds
 
 

@@ -3,7 +3,7 @@
 A score is the mean over classes. A class with no true image in a draw is left out of it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,15 @@ from lemonkit.plugins.evaluation import Segmentation, Task
 
 
 def accuracy(tested: Scored) -> Measure:
-    """With one class an image, micro F1 is the same."""
-    return tested.mean_over_images((tested.truth & tested.predicted).sum(axis=1, keepdims=True).astype(np.float64))
+    """Measure the fraction of images whose classes are all right, as scikit-learn's `accuracy_score` does."""
+    is_right = (tested.truth == tested.predicted).all(axis=1, keepdims=True)
+    return tested.mean_over_images(is_right.astype(np.float64))
+
+
+def micro_f1(tested: Scored) -> Measure:
+    """Measure F1 on the counts of all classes together. With one class an image, it equals accuracy."""
+    hits, true, predicted = (counts.sum(axis=1, keepdims=True) for counts in tested.counts())
+    return lambda draws: ratio(2 * draws @ hits, draws @ (true + predicted))
 
 
 def f1(tested: Scored) -> Measure:
@@ -90,7 +97,7 @@ def _of_masks(score: Callable[[Overlaps], tuple[Numbers, Numbers]]) -> Callable[
 
 OF_CLASSES: dict[str, Callable[[Any], Measure]] = {
     "accuracy": accuracy,
-    "micro F1": accuracy,
+    "micro F1": micro_f1,
     "macro F1": f1,
     "F1": f1,
     "mAP": average_precision,
@@ -99,6 +106,7 @@ OF_CLASSES: dict[str, Callable[[Any], Measure]] = {
     "weighted kappa": weighted_kappa,
     **phase_metrics.METRICS,
 }
+SINGLE_LABEL_ONLY = {"weighted kappa", *phase_metrics.METRICS}
 OF_MASKS: dict[str, Callable[[Any], Measure]] = {
     "mDice": _of_masks(lambda own: (2 * own.hits, own.true + own.predicted)),
     "mIoU": _of_masks(lambda own: (own.hits, own.true + own.predicted - own.hits)),
@@ -108,12 +116,21 @@ OF_MASKS: dict[str, Callable[[Any], Measure]] = {
 
 
 def metrics_of(task: Task | Segmentation) -> dict[str, Callable[[Any], Measure]]:
-    names: Sequence[str] = task.metrics
-    if isinstance(task, Task) and not names:
-        names = ("mAP",) if task.multilabel else ("accuracy", "macro F1")
-    known = OF_CLASSES if isinstance(task, Task) else OF_MASKS
-    if unknown := [name for name in names if name not in known]:
-        raise LemonError(f"the task {task.name!r} asks for the metric {unknown[0]!r}; {suggestion(unknown[0], known)}")
+    """Return a task's metrics by name, and refuse any that is not defined for its kind of labels."""
+    if isinstance(task, Segmentation):
+        kind, defaults, known = "masks", list(OF_MASKS), OF_MASKS
+    elif task.multilabel:
+        kind, defaults = "any number of classes an image", ["mAP"]
+        known = {name: metric for name, metric in OF_CLASSES.items() if name not in SINGLE_LABEL_ONLY}
+    else:
+        kind, defaults, known = "one class an image", ["accuracy", "macro F1"], OF_CLASSES
+    names = task.metrics or defaults
+    for name in names:
+        request = f"the task {task.name!r} asks for the metric {name!r}"
+        if name not in OF_CLASSES | OF_MASKS:
+            raise LemonError(f"{request}; {suggestion(name, known)}")
+        if name not in known:
+            raise LemonError(f"{request}, which is not defined for {kind}; choose from {', '.join(known)}")
     return {name: known[name] for name in names}
 
 

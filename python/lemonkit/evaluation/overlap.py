@@ -8,8 +8,8 @@ from sklearn.preprocessing import normalize
 
 from lemonkit.dataset import Dataset
 from lemonkit.evaluation.features import Extractor
+from lemonkit.evaluation.folds import tested_rows
 from lemonkit.evaluation.pictures import FilePictures
-from lemonkit.evaluation.probes import tested_rows
 from lemonkit.files import content_key, key_of, read_json, write_json
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import LabelledImages

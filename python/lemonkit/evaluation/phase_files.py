@@ -24,12 +24,15 @@ MOST_PHASES, RESAMPLES = 200, 1000
 
 
 class PhaseScores(BaseModel):
-    """`spreads` are sample standard deviations: over videos for accuracy, and over phases for the others."""
+    """`spreads` are sample standard deviations: over videos for accuracy, and over phases for the others.
+
+    One video, or one phase, has none.
+    """
 
     protocol: str
     videos: int
     scores: dict[str, Estimate]
-    spreads: dict[str, float]
+    spreads: dict[str, float | None]
 
 
 def score_phase_files(truth: Path, predicted: Path, relaxed: bool, fps: float | None) -> PhaseScores:
@@ -58,7 +61,7 @@ def score_phase_files(truth: Path, predicted: Path, relaxed: bool, fps: float | 
         protocol=f"{kind}; {title} phases; means over videos and then phases, leaving out those that a video lacks",
         videos=len(pairs),
         scores=scores,
-        spreads={name: float(np.std(own, ddof=1)) if len(own) > 1 else 0.0 for name, own in parts.items()},
+        spreads={name: float(np.std(own, ddof=1)) if len(own) > 1 else None for name, own in parts.items()},
     )
 
 

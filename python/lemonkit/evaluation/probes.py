@@ -11,14 +11,15 @@ from lemonkit.evaluation.config import Evaluation
 from lemonkit.evaluation.features import Extractor
 from lemonkit.evaluation.finetuning import FineTuner
 from lemonkit.evaluation.fitting import Trial, fit_and_test
-from lemonkit.evaluation.folds import Fold, folds_of, is_of_videos
+from lemonkit.evaluation.folds import Fold, folds_of, is_of_videos, tested_rows
+from lemonkit.evaluation.metrics import metrics_of
 from lemonkit.evaluation.pictures import FilePictures, file_identity
 from lemonkit.evaluation.problems import Classes, Pixels
 from lemonkit.evaluation.results import BenchmarkResult, Measured, side_by_side
 from lemonkit.evaluation.saved_heads import save_head
 from lemonkit.evaluation.scoring import measure
 from lemonkit.files import atomic, content_key, copy_folder, files_in, key_of, read_json, write_json
-from lemonkit.plugins.evaluation import Benchmark, Head, LabelledImages, Rows, Segmentation, Task
+from lemonkit.plugins.evaluation import Benchmark, Head, LabelledImages, Segmentation, Task
 from lemonkit.plugins.networks import Reads
 from lemonkit.progress import notice
 
@@ -39,6 +40,8 @@ def pairings(data: LabelledImages, heads: Sequence[Head]) -> list[Pairing]:
         raise LemonError(
             f"this benchmark suits none of the heads asked for ({names}); `lemon plugins` lists the others"
         )
+    for task, _, _ in found:
+        metrics_of(task)  # refuses a wrong metric before any features are computed
     return found
 
 
@@ -53,10 +56,6 @@ def labels_key(data: LabelledImages) -> str:
         [rows.tolist() for part in (*data.folds, data.validation, [data.groups]) for rows in part],
         [data.pooled, list(data.group_names), data.whole_videos and vars(data.whole_videos)],
     )
-
-
-def tested_rows(data: LabelledImages) -> Rows:
-    return np.unique(np.concatenate([test for _, test in data.folds]))
 
 
 class Prober:

@@ -14,28 +14,40 @@ MOST_NAMED_GROUPS = 1000
 
 
 class Interval(BaseModel):
-    """A value and its 95% bootstrap interval, over whole videos or cases."""
+    """A value and its 95% bootstrap interval, over whole videos or cases.
+
+    `low` and `high` are None where the test cases are too few to show any spread.
+    """
 
     value: float
-    low: float
-    high: float
+    low: float | None
+    high: float | None
 
     @classmethod
     def of(cls, resampled: Numbers, **details: Any) -> Self:
         """From the value, followed by those of the resamples."""
-        known = resampled[1:][~np.isnan(resampled[1:])]
-        low, high = np.percentile(known, [2.5, 97.5]) if len(known) else (resampled[0],) * 2
-        return cls(value=resampled[0], low=low, high=high, **details)
+        value, resamples = resampled[0], resampled[1:]
+        defined = resamples[~np.isnan(resamples)]
+        # If only one case has what a metric needs, a resample either repeats the value or lacks that case.
+        rests_on_one_case = len(defined) < len(resamples) and np.allclose(defined, value)
+        if not len(defined) or rests_on_one_case:
+            return cls(value=value, low=None, high=None, **details)
+        low, high = np.percentile(defined, [2.5, 97.5])
+        return cls(value=value, low=low, high=high, **details)
 
     @property
     def verdict(self) -> str:
         """For a change."""
+        if self.low is None or self.high is None:
+            return "not known"
         return "better" if self.low > 0 else "worse" if self.high < 0 else "no clear change"
 
     def text(self, sign: str = "") -> str:
         return f"{self.value:{sign}.3f} {self.interval(sign)}"
 
     def interval(self, sign: str = "") -> str:
+        if self.low is None or self.high is None:
+            return "(no interval)"
         return f"[{self.low:{sign}.3f}, {self.high:{sign}.3f}]"
 
 
@@ -93,8 +105,12 @@ class BenchmarkResult(BaseModel):
 
     @property
     def caveat(self) -> str:
-        few = " With so few they tend to be too narrow: treat small changes as noise." * (self.groups < 20)
-        return f"Brackets are 95% intervals from resampling the {self.groups} test videos, cases or images.{few}"
+        if self.groups == 1:
+            return "One test video or case gives no interval: it cannot show how much scores vary between patients."
+        caveat = f"Brackets are 95% intervals from resampling the {self.groups} test videos, cases or images."
+        if self.groups < 20:
+            caveat += " With so few they tend to be too narrow: treat small changes as noise."
+        return caveat
 
     @property
     def overlap(self) -> str:
@@ -121,7 +137,8 @@ class Bootstrap:
     """Resamples `count` groups that hold `rows` images. The draws never change, so any two results pair."""
 
     def __init__(self, count: int, rows: int, resamples: int, names: Sequence[str] = ()) -> None:
-        self._count, self._resamples, self._names = count, resamples, names
+        self._count, self._names = count, names
+        self._resamples = resamples if count > 1 else 0  # every resample of one group is that group
         self._at_once = max(1, NUMBERS_AT_ONCE // rows)
 
     def value(self, folds: Sequence[Measure]) -> float:

@@ -13,10 +13,11 @@ from lemonkit.dataset import Dataset
 from lemonkit.errors import LemonError
 from lemonkit.evaluation.config import Evaluation
 from lemonkit.evaluation.features import Extractor
+from lemonkit.evaluation.folds import tested_rows
 from lemonkit.evaluation.label_free import effective_rank
 from lemonkit.evaluation.metrics import headline
 from lemonkit.evaluation.pictures import StoredPictures
-from lemonkit.evaluation.probes import Prober, labels_key, pairings, tested_rows
+from lemonkit.evaluation.probes import Prober, labels_key, pairings
 from lemonkit.evaluation.scoring import joined
 from lemonkit.files import content_key, key_of
 from lemonkit.plugins.backbones import Encoder
