@@ -6,11 +6,17 @@ from pathlib import Path
 from lemonkit.dataset import Dataset, stored_settings
 from lemonkit.errors import LemonError
 from lemonkit.evaluation import (
+    CACHE,
+    HEADS,
     BenchmarkResult,
     Extractor,
     Prober,
+    backbone_id,
+    backbone_key,
     count_near_duplicates,
+    is_path,
     load_benchmark,
+    numbered_ids,
     pairings,
     summarise,
     validation_probe,
@@ -43,15 +49,24 @@ def compare(
     data: LabelledImages,
     recipe: Recipe,
     folder: Path,
-) -> BenchmarkResult:
-    """The last one's heads are kept."""
-    cache, evaluation, measured = folder / "evaluation", recipe.evaluation(), {}
+) -> tuple[BenchmarkResult, dict[str, Path]]:
+    """Score each backbone on one benchmark, with paired intervals.
+
+    Also returns the last backbone's saved heads, by the places in `folder` to which they should be copied.
+    """
+    cache, evaluation, measured = folder / CACHE, recipe.evaluation(), {}
     for label, (backbone, _) in entrants.items():
         prober = Prober(Extractor.of(label, backbone, recipe.device, recipe.seed, cache), data, evaluation)
         measured[label] = prober.measure()
-    prober.publish_heads(folder / "heads" / name)
+    heads = {f"{HEADS}/{name}/{head}": saved for head, saved in prober.saved_heads().items()}
     counts = {label: near_duplicates(data, dataset, recipe.device, cache) for label, (_, dataset) in entrants.items()}
-    return summarise(name, data, evaluation, measured, counts)
+    result = summarise(name, data, evaluation, measured, counts)
+    for label, (backbone, _) in entrants.items():
+        if is_path(label):
+            result.backbone_ids[label] = backbone_id(label, backbone_key(backbone, recipe.seed))
+    if not recipe.part(Benchmark, name).public_names:
+        result.case_ids = numbered_ids("case", map(str, data.group_names))
+    return result, heads
 
 
 def validation_of(recipe: Recipe) -> Validation | None:

@@ -12,6 +12,10 @@ from lemonkit.curation import Inspection, curate_videos, inspect_archive
 from lemonkit.dataset import Dataset, open_dataset
 from lemonkit.errors import LemonError
 from lemonkit.evaluation import (
+    CACHE,
+    REPORT,
+    STARTING,
+    TRAINED,
     BenchmarkResult,
     Extractor,
     LabelFree,
@@ -20,8 +24,10 @@ from lemonkit.evaluation import (
     rank_probe,
     refuse_overlap,
     score_phase_files,
+    store_results,
+    upgrade_output,
 )
-from lemonkit.files import AnyPath, locked, write_json
+from lemonkit.files import AnyPath, locked
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import LabelledImages
 from lemonkit.progress import notice
@@ -105,7 +111,7 @@ def pretrain(
     recipe = (recipe or load_recipe()).given(validation=validation, validation_data=validation_data)
     dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     check_pretraining(recipe.pretraining(), recipe.device)
-    training, report = _train(dataset, Path(output), recipe, validation_of(recipe)), Path(output, "report.html")
+    training, report = _train(dataset, Path(output), recipe, validation_of(recipe)), Path(output, REPORT)
     if report.exists() and report.stat().st_mtime < training.backbone.stat().st_mtime:
         notice(f"{report}, with the results and heads beside it, is of an earlier backbone; `lemon run` renews them.")
     return training
@@ -136,10 +142,14 @@ def evaluate(
     labelled = load_labelled(recipe, benchmark, data)
     refuse_overlap(chosen_on(Path(name)), labelled, "test on other images, or score the run's last/ folder")
     with ExitStack() as held:
-        folder = Path(output or held.enter_context(TemporaryDirectory()))
+        # A temporary folder must also hold the private folder, which lies beside the output.
+        folder = Path(output) if output else Path(held.enter_context(TemporaryDirectory()), "output")
         held.enter_context(locked(folder))
-        result = compare(entrants, benchmark, labelled, recipe, folder)
-        write_json(folder / f"results-{benchmark}.json", result.model_dump())
+        upgrade_output(folder)
+        result, heads = compare(entrants, benchmark, labelled, recipe, folder)
+        if output:
+            anonymous = result.anonymous().model_dump()
+            store_results(folder, f"results-{benchmark}.json", anonymous, result.model_dump(), heads)
     return result
 
 
@@ -169,20 +179,29 @@ def run(
 
     dataset = curate(inputs, folder / "dataset", recipe)
     with locked(folder):
+        upgrade_output(folder)
         training = _train(dataset, folder, recipe, chooser)
-        cache = folder / "evaluation"
+        cache = folder / CACHE
         entrants = {
-            "starting": (recipe.pretraining().backbone, pretraining_set(Path(recipe.pretrain.backbone))),
-            "trained": (Backbone.named(str(training.backbone)), dataset),
+            STARTING: (recipe.pretraining().backbone, pretraining_set(Path(recipe.pretrain.backbone))),
+            TRAINED: (Backbone.named(str(training.backbone)), dataset),
         }
         extractors = [Extractor.of(label, own[0], recipe.device, recipe.seed, cache) for label, own in entrants.items()]
         label_free = measure_without_labels(extractors, dataset, recipe.evaluate.frame_pairs)
-        scores = compare(entrants, benchmark, labelled, recipe, folder) if benchmark and labelled else None
+        scores, anonymous, heads = None, None, dict[str, Path]()
+        if benchmark and labelled:
+            scores, heads = compare(entrants, benchmark, labelled, recipe, folder)
+            anonymous = scores.anonymous()
 
-        results = {"label_free": label_free, "benchmark": scores}
-        write_json(folder / "results.json", {name: result and result.model_dump() for name, result in results.items()})
-        write_report(folder / "report.html", dataset, training, label_free, scores, note)
-    return Outcome(dataset, training.backbone, folder / "report.html", label_free, scores, training.choice)
+        stored, named = _results_of_run(label_free, anonymous), _results_of_run(label_free, scores)
+        store_results(folder, "results.json", stored, named, heads, views=[REPORT])
+        write_report(folder / REPORT, dataset, training, label_free, anonymous, note)
+    return Outcome(dataset, training.backbone, folder / REPORT, label_free, scores, training.choice)
+
+
+def _results_of_run(label_free: LabelFree | None, scores: BenchmarkResult | None) -> dict[str, object]:
+    """Return the content of a run's results.json."""
+    return {"label_free": label_free and label_free.model_dump(), "benchmark": scores and scores.model_dump()}
 
 
 def check_run(folder: Path, recipe: Recipe) -> tuple[LabelledImages | None, Validation | None]:

@@ -3,15 +3,17 @@
 import itertools
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from lemonkit.errors import LemonError, suggestion
-from lemonkit.evaluation import load_benchmark, refuse_overlap
+from lemonkit.evaluation import backbone_id, backbone_key, is_path, load_benchmark, refuse_overlap
 from lemonkit.files import key_of
 from lemonkit.options import Options
+from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Benchmark, Head, LabelledImages
 from lemonkit.recipes import Recipe, load_recipe, merge, read_toml
 from lemonkit.training import check_pretraining, chosen_on
@@ -143,9 +145,25 @@ class Design:
                 return f"datasets/{key_of(name)}"
         return f"datasets/{key_of(name, own)}"
 
-    def run_folder(self, cell: Cell) -> str:
+    @cached_property
+    def backbone_ids(self) -> dict[str, str]:
+        """The opaque id of each backbone that is named by a path."""
+        ids = {}
+        for name in filter(is_path, self.axes["backbone"]):
+            key = backbone_key(Backbone.named(name, self.base.backbone), self.base.seed)
+            ids[name] = backbone_id(name, key)
+        return ids
+
+    def run_folder(self, cell: Cell, output: Path) -> str:
+        """Return the folder of a cell's pretraining, relative to the ablation's `output`."""
+        by_name = self._run_folder(cell, cell.backbone)
+        if (output / by_name).exists():  # the first release hashed a backbone's path, which could be guessed
+            return by_name
+        return self._run_folder(cell, self.backbone_ids.get(cell.backbone, cell.backbone))
+
+    def _run_folder(self, cell: Cell, backbone: str) -> str:
         own, usual = ((design.grid.recipe, merge({}, design.grid.settings)) for design in (self, self._whole))
-        trained = cell.backbone, cell.objective, cell.augmentation, cell.curation, cell.seed
+        trained = backbone, cell.objective, cell.augmentation, cell.curation, cell.seed
         return f"training-runs/{key_of(*trained) if own == usual else key_of(*trained, own)}"
 
     def checked_benchmarks(self) -> dict[str, LabelledImages]:

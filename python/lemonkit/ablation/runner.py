@@ -1,14 +1,16 @@
 """Takes each cell of a grid through its stages. What cells have in common is done once."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from lemonkit import pipeline
 from lemonkit.ablation.grid import UNTRAINED, Cell, Design, read_designs
 from lemonkit.ablation.table import Ablation, Finding, tabulate
-from lemonkit.ablation.writing import write_tables
+from lemonkit.ablation.writing import store_tables, upgrade_tables
 from lemonkit.benchmarking import near_duplicates
-from lemonkit.dataset import Dataset, is_dataset, link_dataset
-from lemonkit.evaluation import Extractor, Prober, summarise
+from lemonkit.dataset import Dataset, is_dataset, link_dataset, open_as_stored
+from lemonkit.errors import LemonError
+from lemonkit.evaluation import CACHE, Extractor, Prober, summarise, upgrade_output
 from lemonkit.files import AnyPath, locked
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.progress import notice
@@ -21,9 +23,28 @@ def ablate(grid: AnyPath, output: AnyPath, *, device: str | None = None) -> Abla
     folder, datasets = Path(output), dict[str, Dataset]()
     runners = [_Runner(design, folder, datasets) for design in read_designs(Path(grid), device)]
     with locked(folder):
+        upgrade_output(folder)
+        upgrade_tables(folder)
         table = Ablation.joined([runner.run() for runner in runners])
-        write_tables(table, folder)
+        store_tables(table, folder)
     return table
+
+
+def _refuse_other_videos(dataset: Path, inputs: Sequence[str]) -> None:
+    """Refuse a data set with videos that are not among the inputs. Curation only adds, so they would be trained on."""
+    try:
+        stored = open_as_stored(dataset)
+        sources = stored.sources.select(["path", "video"]).to_pylist()
+    except LemonError:  # there is none yet, or it is unfinished
+        return
+    roots = [Path(path).resolve() for path in inputs]
+    named = {source["video"] for source in sources if any(map(Path(source["path"]).is_relative_to, roots))}
+    others = set(stored.videos_with_kept_frames()) - named
+    for source in sources:
+        # A file that has gone may have moved into the inputs.
+        if source["video"] in others and Path(source["path"]).exists():
+            cause = f"also holds {source['path']}, which `inputs` does not name and which would be trained on"
+            raise LemonError(f"{dataset}: {cause}; add it to `inputs`, or give another output folder")
 
 
 class _Runner:
@@ -32,6 +53,8 @@ class _Runner:
         self._recipes = {cell: design.recipe(cell) for cell in design.cells}
         self._benchmarks = design.checked_benchmarks()
         design.check_trainings()
+        for curation in sorted({cell.curation for cell in design.cells if cell.objective != UNTRAINED}):
+            _refuse_other_videos(folder / design.dataset_folder(curation), design.grid.inputs)
 
     def run(self) -> Ablation:
         design, findings = self._design, []
@@ -42,7 +65,7 @@ class _Runner:
         return tabulate(findings, design)
 
     def _score(self, cell: Cell) -> list[Finding]:
-        recipe, cache, findings = self._recipes[cell], self._folder / "evaluation", []
+        recipe, cache, findings = self._recipes[cell], self._folder / CACHE, []
         backbone, dataset = self._backbone(cell, recipe)
         extractor, evaluation = (
             Extractor.of(cell.backbone, backbone, recipe.device, cell.seed, cache),
@@ -61,7 +84,7 @@ class _Runner:
         if cell.objective == UNTRAINED:
             return recipe.pretraining().backbone, pretraining_set(Path(cell.backbone))
         dataset = self._dataset(cell.curation)
-        run = self._folder / self._design.run_folder(cell)
+        run = self._folder / self._design.run_folder(cell, self._folder)
         return Backbone.named(str(pipeline.pretrain(dataset, run, recipe).last)), dataset
 
     def _dataset(self, name: str) -> Dataset:

@@ -26,7 +26,8 @@ def plan_ablation(grid: AnyPath, output: AnyPath, *, device: str | None = None) 
 def _stages(design: Design, folder: Path, known: dict[str, Stage]) -> Iterator[tuple[str, Stage]]:
     grid, curated = design.grid, {key: stage.done for key, stage in known.items()}
     absent = [path for path in [*grid.inputs, grid.table] if path and not Path(path).exists()]
-    for run, cell in {design.run_folder(own): own for own in design.cells if own.objective != UNTRAINED}.items():
+    trainings = {design.run_folder(cell, folder): cell for cell in design.cells if cell.objective != UNTRAINED}
+    for run, cell in trainings.items():
         if (dataset := design.dataset_folder(cell.curation)) not in curated:
             recipe = design.curation(cell.curation).given(table=grid.table, case_pattern=grid.case_pattern)
             curated[dataset] = not absent and plan_curation(grid.inputs, folder / dataset, recipe)[-1].done

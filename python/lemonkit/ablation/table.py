@@ -1,6 +1,7 @@
 """One table from all the cells: seeds are averaged, and each setting is paired with its baseline."""
 
 import itertools
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -40,11 +41,15 @@ class Row(BaseModel):
 
 
 class Ablation(BaseModel):
-    """`axes` are those that vary. `notes` say how the scores were made."""
+    """`axes` are those that vary. `notes` say how the scores were made.
+
+    `backbone_ids` gives, for each backbone that is named by a path, its id in the stored tables.
+    """
 
     axes: list[str]
     rows: list[Row]
     notes: list[str]
+    backbone_ids: dict[str, str] = {}
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -52,7 +57,19 @@ class Ablation(BaseModel):
             axes=list(dict.fromkeys(axis for part in parts for axis in part.axes)),
             rows=[row for part in parts for row in part.rows],
             notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+            backbone_ids={name: opaque for part in parts for name, opaque in part.backbone_ids.items()},
         )
+
+    def anonymous(self) -> Self:
+        """Return a copy for storing, with ids in place of the backbones' paths."""
+        table = self.model_copy(update={"backbone_ids": {}}, deep=True)
+        for row in table.rows:
+            name = row.setting["backbone"]
+            row.setting["backbone"] = self.backbone_ids.get(name, name)
+        for name, opaque in self.backbone_ids.items():
+            baseline = re.compile(rf"(?<=backbone = ){re.escape(name)}(?=, |\) )")
+            table.notes = [baseline.sub(opaque, note) for note in table.notes]
+        return table
 
     def comparisons(self) -> dict[str, Self]:
         """Each with the axes that vary in it. A file of one grid has one, with an empty name."""
@@ -109,7 +126,7 @@ def tabulate(findings: Sequence[Finding], design: Design) -> Ablation:
                 )
             )
     axes = [axis for axis in design.cells[0].setting if len(design.axes[axis]) > 1]
-    return Ablation(axes=axes, rows=rows, notes=_notes(findings, rows, design))
+    return Ablation(axes=axes, rows=rows, notes=_notes(findings, rows, design), backbone_ids=design.backbone_ids)
 
 
 def _notes(findings: Sequence[Finding], rows: Sequence[Row], design: Design) -> list[str]:

@@ -4,25 +4,52 @@ import csv
 import re
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from lemonkit.ablation.grid import UNUSED
 from lemonkit.ablation.table import Ablation, Row
-from lemonkit.evaluation import Interval
-from lemonkit.files import atomic, write_json
+from lemonkit.evaluation import Interval, is_path, numbered_ids, store_results
+from lemonkit.evaluation.output import write_results
+from lemonkit.evaluation.upgrading import read_object
+from lemonkit.files import atomic
 from lemonkit.report import write_page
 from lemonkit.tabular import as_text
 
+JSON, CSV, MARKDOWN, PAGE = "results.json", "results.csv", "results.md", "results.html"
 
-def write_tables(table: Ablation, folder: Path) -> None:
-    write_json(folder / "results.json", table.model_dump())
-    with atomic(folder / "results.csv") as partial, partial.open("w", newline="", encoding="utf-8") as file:
+
+def store_tables(table: Ablation, folder: Path) -> None:
+    """Write the table in every format, with ids for backbones' paths. A different table that is there is kept."""
+    anonymous = table.anonymous()
+    store_results(folder, JSON, anonymous.model_dump(), table.model_dump(), views=[CSV, MARKDOWN, PAGE])
+    _write_views(anonymous, folder)
+
+
+def upgrade_tables(folder: Path) -> None:
+    """Put ids for the backbones' paths in the tables that the first release wrote."""
+    try:
+        table = Ablation.model_validate(read_object(folder / JSON))
+    except ValidationError:
+        return
+    if "backbone_ids" in table.model_fields_set:
+        return
+    table.backbone_ids = numbered_ids("backbone", filter(is_path, (row.setting["backbone"] for row in table.rows)))
+    anonymous = table.anonymous()
+    _write_views(anonymous, folder)
+    write_results(folder, JSON, anonymous.model_dump(), table.model_dump())
+
+
+def _write_views(table: Ablation, folder: Path) -> None:
+    """Write the table as CSV, as Markdown and as a page."""
+    with atomic(folder / CSV) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         records = list(map(_record, table.rows))
         writer = csv.DictWriter(file, list(records[0]))
         writer.writeheader()
         writer.writerows(records)
-    with atomic(folder / "results.md") as partial:
+    with atomic(folder / MARKDOWN) as partial:
         lines = [line for name, part in table.comparisons().items() for line in _markdown(name, part)]
         partial.write_text("\n".join([*lines, *(f"- {_escaped(note)}" for note in table.notes), ""]), "utf-8")
-    write_page(folder / "results.html", "ablation.html", table=table)
+    write_page(folder / PAGE, "ablation.html", table=table)
 
 
 def _markdown(name: str, table: Ablation) -> list[str]:

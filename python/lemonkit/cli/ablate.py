@@ -30,4 +30,6 @@ def command(output: Path, dry_run: bool, as_json: bool, **arguments: Any) -> Non
         printing.print_table(part.headings(), map(part.cells, part.rows))
     for note in table.notes:
         click.echo(note)
+    for name, opaque in table.backbone_ids.items():
+        click.echo(f"The stored tables call {click.format_filename(name)} {opaque}.")
     click.echo(f"\nTables: {click.format_filename(output / 'results.html')}, and .csv, .md and .json beside it")

@@ -28,3 +28,5 @@ def command(as_json: bool, **arguments: Any) -> None:
     latency = f"median {result.median_latency:.1f} ms, 95th percentile {result.latency_95th:.1f} ms"
     click.echo(f"Latency of a batch of {result.batch_size}: {latency}")
     click.echo(f"Predictions: {click.format_filename(result.path)} ({result.frames:,} frames)")
+    if (result.path / "overlay.mp4").exists():
+        click.echo("overlay.mp4 shows the source unmasked, and is not de-identified; --no-overlay leaves it out.")

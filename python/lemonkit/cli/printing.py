@@ -73,7 +73,7 @@ def print_dataset(dataset: "Dataset") -> None:
         [
             Path(file["path"]).relative_to(shared),
             (file["video"] or "")[:8],
-            ", ".join(sorted(names[file["video"]])),
+            "" if file["error"] == "withdrawn" else ", ".join(sorted(names[file["video"]])),
             *(file[count] for count in ("sampled", "kept", "selected")),
             file["error"] or file["rejected"] or "",
         ]
@@ -81,14 +81,19 @@ def print_dataset(dataset: "Dataset") -> None:
     ]
     print_table(["File", "Video", "Case", "Sampled", "Kept", "Selected", "Note"], rows)
     if len(files) > len(rows):
-        click.echo(f"The other {len(files) - len(rows):,} files are in sources.parquet, and in --json.")
+        unlisted = len(files) - len(rows)
+        click.echo(f"The other {unlisted:,} files are in the private folder's sources.parquet, and in --json.")
     counts = "{sampled:,} frames sampled, {kept:,} kept, {near_duplicates:,} near-duplicates, {selected:,} selected"
     videos = f"{counted(summary['videos'], 'video')} in {counted(summary['cases'], 'case')}"
     click.echo(f"Data set: {click.format_filename(dataset.path)} ({videos}; {counts.format(**summary)})")
 
 
 def print_benchmark(result: "BenchmarkResult") -> None:
+    from lemonkit.progress import printable
+
     click.echo(f"\n{result.benchmark}: {result.protocol}.")
+    if result.cases_found:
+        click.echo(printable(result.cases_found))
     labels = list(result.scores[0].backbones)
     rows = [
         [score.task, score.head, score.metric, f"{score.baseline:.3f}", *(e.text() for e in score.backbones.values())]

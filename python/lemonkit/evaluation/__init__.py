@@ -2,16 +2,24 @@
 
 from lemonkit.evaluation.config import EvaluateOptions, Evaluation, FinetuneOptions
 from lemonkit.evaluation.features import Extractor, Loader
+from lemonkit.evaluation.ids import STARTING, TRAINED, backbone_id, backbone_key, is_path, numbered_ids
 from lemonkit.evaluation.label_free import LabelFree, measure_without_labels
+from lemonkit.evaluation.output import CACHE, HEADS, REPORT, store_results
 from lemonkit.evaluation.overlap import count_near_duplicates
 from lemonkit.evaluation.phase_files import PhaseScores, score_phase_files
 from lemonkit.evaluation.probes import Prober, load_benchmark, pairings, summarise
 from lemonkit.evaluation.problems import mask_from
 from lemonkit.evaluation.results import BenchmarkResult, Estimate, Interval, Measured, Score
-from lemonkit.evaluation.saved_heads import SavedHead, backbone_key, load_head
+from lemonkit.evaluation.saved_heads import SavedHead, load_head
+from lemonkit.evaluation.upgrading import upgrade_output
 from lemonkit.evaluation.validation import rank_probe, refuse_overlap, validation_probe
 
 __all__ = [
+    "CACHE",
+    "HEADS",
+    "REPORT",
+    "STARTING",
+    "TRAINED",
     "BenchmarkResult",
     "Estimate",
     "EvaluateOptions",
@@ -26,16 +34,21 @@ __all__ = [
     "Prober",
     "SavedHead",
     "Score",
+    "backbone_id",
     "backbone_key",
     "count_near_duplicates",
+    "is_path",
     "load_benchmark",
     "load_head",
     "mask_from",
     "measure_without_labels",
+    "numbered_ids",
     "pairings",
     "rank_probe",
     "refuse_overlap",
     "score_phase_files",
+    "store_results",
     "summarise",
+    "upgrade_output",
     "validation_probe",
 ]

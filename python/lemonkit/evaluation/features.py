@@ -14,13 +14,15 @@ from sklearn.preprocessing import normalize
 import lemon_core as lc
 from lemonkit.batching import batched
 from lemonkit.decoding import Stream, needed, notice_damage
-from lemonkit.errors import LemonError
+from lemonkit.errors import LemonError, first_line
+from lemonkit.evaluation.checksums import cache_array, is_array_cached
 from lemonkit.evaluation.pictures import Pictures, file_identity
-from lemonkit.files import atomic, key_of
+from lemonkit.files import key_of
 from lemonkit.images import Picture, resize
 from lemonkit.plugins.backbones import Backbone, Encoder, batch_size_on, encoder_of
 from lemonkit.plugins.evaluation import Features, Rows, WholeVideos
-from lemonkit.progress import progress_bar
+from lemonkit.plugins.networks import Reads
+from lemonkit.progress import counted, progress_bar
 
 CHUNK = 256
 Layer = int | None  # the depth of a map, or None for the features
@@ -55,6 +57,21 @@ class Extractor:
     def features(self, pictures: Pictures) -> Features:
         return np.concatenate([np.load(file) for file in self._stored(pictures, [])[None]])
 
+    @torch.inference_mode()
+    def depths(self, head: str, reads: Reads) -> list[int]:
+        """Return the depths of the maps that a head reads, and refuse a backbone that cannot give them."""
+        encoder = self.encoder
+        depths = encoder.depths(reads)
+        if not depths:
+            return depths
+        image = torch.zeros(1, 3, encoder.size, encoder.size, device=encoder.mean.device)
+        try:
+            encoder.maps(image, sorted(set(depths)))
+        except Exception as error:  # each of timm's families fails in its own way
+            need = f"the head {head!r} reads {counted(len(depths), 'feature map')}, which {self.label} cannot give"
+            raise LemonError(f"{need} ({first_line(error)}); choose another head or backbone") from error
+        return depths
+
     def maps(self, pictures: Pictures, depths: Iterable[int]) -> dict[int, Maps]:
         files = self._stored(pictures, sorted(set(depths)))
         return {depth: Maps(own) for depth, own in files.items() if depth is not None}
@@ -63,9 +80,9 @@ class Extractor:
         files = [self.cache / f"{key_of(self.identity, file_identity(path), vars(how))}.npy" for path in paths]
         with progress_bar(f"Features: {self.label}"[:40], len(paths)) as bar:
             for path, file in zip(paths, files, strict=True):
-                if not file.exists():
+                if not is_array_cached(file):
                     frames = self._computed(_sampled(path, how.fps, self.encoder.size), [])[None]
-                    _save(file, typical_mean(frames, how.neighbours))
+                    cache_array(file, typical_mean(frames, how.neighbours))
                 bar.advance()
         return np.stack([np.load(file) for file in files])
 
@@ -73,12 +90,13 @@ class Extractor:
         chunks = [range(len(pictures))[start : start + CHUNK] for start in range(0, len(pictures), CHUNK)]
         keys = [key_of(self.identity, pictures.identity(chunk)) for chunk in chunks]
         files = {layer: [self.cache / f"{key}{layer or ''}.npy" for key in keys] for layer in (None, *depths)}
-        if missing := [n for n in range(len(chunks)) if not all(own[n].exists() for own in files.values())]:
+        missing = [n for n in range(len(chunks)) if not all(is_array_cached(paths[n]) for paths in files.values())]
+        if missing:
             with progress_bar(f"Features: {self.label}"[:40], sum(len(chunks[n]) for n in missing)) as bar:
                 for number in missing:
                     computed = self._computed(pictures.read(chunks[number], self.encoder.size), depths, bar.advance)
                     for layer, values in computed.items():
-                        _save(files[layer][number], values)
+                        cache_array(files[layer][number], values)
         return files
 
     @torch.inference_mode()
@@ -124,8 +142,3 @@ def _sampled(video: Path, fps: float, size: int) -> Iterator[Picture]:
         for frame in (frames := Stream(lc.sample_frames, video, fps)):
             yield resize(frame.pixels, size, size)
     notice_damage(video, frames.damage)
-
-
-def _save(path: Path, values: NDArray[np.floating]) -> None:
-    with atomic(path) as partial, partial.open("wb") as file:
-        np.save(file, values)

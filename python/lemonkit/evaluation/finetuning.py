@@ -14,15 +14,16 @@ from torch import Tensor, nn
 
 from lemonkit.dataset import FrameImages
 from lemonkit.errors import LemonError
+from lemonkit.evaluation.checksums import CHECKSUMS, is_folder_cached, write_checksums
 from lemonkit.evaluation.config import Evaluation
 from lemonkit.evaluation.features import Extractor, Loader
 from lemonkit.evaluation.folds import Fold
 from lemonkit.evaluation.lessons import Lessons, stored_pictures
 from lemonkit.evaluation.metrics import headline
-from lemonkit.evaluation.pictures import FilePictures, StoredPictures
+from lemonkit.evaluation.pictures import FilePictures, StoredPictures, task_identity
 from lemonkit.evaluation.problems import Classes, Pixels
 from lemonkit.evaluation.saved_heads import WEIGHTS
-from lemonkit.files import discard, key_of
+from lemonkit.files import discard, key_of, make_private_folder
 from lemonkit.plugins.backbones import Backbone, Encoder
 from lemonkit.plugins.evaluation import Head, LabelledImages, Rows, Segmentation, Task
 from lemonkit.plugins.networks import Network, Reads, Shape
@@ -38,9 +39,9 @@ class WithHead(Encoder):
         super().__init__(body.size, body.dimensions, [0] * 3, [1] * 3)
         self.body, self.read_depths = body, body.depths(reads)
         with torch.no_grad():
-            _, maps = body.eval().outputs(torch.zeros(1, 3, body.size, body.size), self.read_depths)
+            _, maps = body.eval().outputs(torch.zeros(1, 3, body.size, body.size), sorted(set(self.read_depths)))
         network = head.network(
-            Shape(reads, [own.shape[1] for own in maps.values()] or [body.dimensions], classes, multilabel)
+            Shape(reads, [maps[depth].shape[1] for depth in self.read_depths] or [body.dimensions], classes, multilabel)
         )
         assert network
         self.network: Network = network
@@ -65,9 +66,11 @@ class Supervised(Learner):
 
     def forward(self, views: Sequence[Tensor], progress: float) -> dict[str, Tensor]:
         pixels, targets = views
-        features, maps = self.student.body.outputs(pixels, self.student.read_depths)
+        depths = self.student.read_depths  # a ViT of few blocks gives some of them twice
+        features, maps = self.student.body.outputs(pixels, sorted(set(depths)))
+        inputs = [maps[depth] for depth in depths] or features
         # A ViT's last norm serves its maps too, but a ConvNet's does not, and every weight needs a gradient.
-        return {"loss": self.student.network.loss(list(maps.values()) or features, targets) + 0 * features.sum()}
+        return {"loss": self.student.network.loss(inputs, targets) + 0 * features.sum()}
 
 
 @dataclass(frozen=True)
@@ -117,24 +120,19 @@ class FineTuner:
         if not len(fold.validation):
             raise LemonError("fine-tuning needs two training videos or cases, so that one can choose the checkpoint")
         assert isinstance(start.load, Loader)
+        start.depths(head.name, reads)  # refuses a backbone without the maps before any work
         joint = reads != "sequence" and head.network(Shape(reads, [1] * 4, 2)) is not None
         trained = (head, reads) if joint else (Head.create("linear"), "features")
         plan = Tuning(evaluation.tuning, evaluation.seed, start.load, trained[0], trained[1], task)
 
         pictures = FilePictures(data.paths, data.times)
-        images, pictures_key = stored_pictures(pictures, start.encoder.size, start.cache)
-        masks = FilePictures(task.masks if isinstance(task, Segmentation) else [])
-        labels = (task.multilabel, task.truth.tolist()) if isinstance(task, Task) else masks.identity(range(len(masks)))
-        learnt_from = key_of(pictures_key, labels, fold.train.tolist(), fold.validation.tolist())
+        rows = fold.train.tolist(), fold.validation.tolist(), data.groups.tolist()
+        learnt_from = key_of(pictures.identity(range(len(pictures))), task_identity(task), rows)
         record = {"from": start.identity, "head": plan.head.record(), "seed": plan.seed, **evaluation.tuning_record()}
         run = Run(start.cache / f"tuned-{key_of(learnt_from, record)}", learnt_from, record, [])
-        lessons = Lessons(plan.options.batch_size, plan.seed, images, task, fold.train)
-        score = partial(_validated, task, data.groups, images, fold.validation, start.cache)
-        probes = Probes(None, Validation("benchmark's", learnt_from, (), score))
-        train_on(plan, lessons, probes, run, evaluation.device)
-
-        if run.checkpoints.exists():
-            discard(run.checkpoints)  # there is one for each task and fold, and none is resumed again
+        # A run has no checksums until it has finished.
+        if not ((run.path / CHECKSUMS).exists() and is_folder_cached(run.path)):
+            self._train(plan, pictures, fold, run, learnt_from)
 
         tuned = Extractor.of(start.label, Backbone.named(str(run.backbone)), evaluation.device, 0, start.cache)
         network = plan.encoder().network.to(evaluation.device) if joint else None
@@ -142,6 +140,20 @@ class FineTuner:
             load_strictly(network, read_weights(run.backbone / WEIGHTS), run.backbone / WEIGHTS)
         chosen = run.choice.chosen
         return Tuned(run.backbone, tuned, network, {"step": chosen.step, "validation": chosen.validation})
+
+    def _train(self, plan: Tuning, pictures: FilePictures, fold: Fold, run: Run, learnt_from: str) -> None:
+        """Train, or go on training. Labelled images are not de-identified, so their copies go to the private folder."""
+        cache = self.start.cache
+        private = make_private_folder(cache.parent) / cache.name
+        images = stored_pictures(pictures, self.start.encoder.size, private)
+        run.sheet = private / f"{run.path.name}.jpg"
+        lessons = Lessons(plan.options.batch_size, plan.seed, images, plan.task, fold.train)
+        score = partial(_validated, plan.task, self.data.groups, images, fold.validation, cache)
+        probes = Probes(None, Validation("benchmark's", learnt_from, (), score))
+        train_on(plan, lessons, probes, run, self.evaluation.device)
+        if run.checkpoints.exists():
+            discard(run.checkpoints)  # there is one for each task and fold, and none is resumed again
+        write_checksums(run.path)
 
 
 def _validated(
@@ -155,5 +167,6 @@ def _validated(
             problem = Classes(task.subset(rows), groups[rows], extractor.features(pictures), device)
         else:
             maps = extractor.maps(pictures, model.read_depths)
-            problem = Pixels(task.subset(rows), groups[rows], list(maps.values()), model.size, device)
+            inputs = [maps[depth] for depth in model.read_depths]
+            problem = Pixels(task.subset(rows), groups[rows], inputs, model.size, device)
         return headline(task, problem.test(model.network, np.arange(len(rows)), quickly=True))

@@ -9,6 +9,7 @@ import torch
 
 import lemon_core as lc
 from lemonkit.dataset import FrameImages
+from lemonkit.evaluation.checksums import is_folder_cached, write_checksums
 from lemonkit.evaluation.features import CHUNK
 from lemonkit.evaluation.pictures import Pictures
 from lemonkit.files import atomic, key_of
@@ -22,10 +23,11 @@ QUALITY = 95
 LEAST_SIDE, COLOUR = 0.85, 0.2
 
 
-def stored_pictures(pictures: Pictures, size: int, cache: Path) -> tuple[FrameImages, str]:
-    """At the input size, because seeking in a video for each frame of a batch is far too slow."""
+def stored_pictures(pictures: Pictures, size: int, cache: Path) -> FrameImages:
+    """Store images at the input size, because seeking in a video for each frame of a batch is far too slow."""
     key = key_of(pictures.identity(range(len(pictures))), size)
-    if not (folder := cache / f"pictures-{key}").exists():
+    folder = cache / f"pictures-{key}"
+    if not is_folder_cached(folder):
         places = []
         with atomic(folder) as partial, progress_bar("Storing pictures", len(pictures)) as bar:
             partial.mkdir()
@@ -35,7 +37,8 @@ def stored_pictures(pictures: Pictures, size: int, cache: Path) -> tuple[FrameIm
                         places.append((0, file.tell(), file.write(encode_jpeg(picture, QUALITY))))
                     bar.move_to(len(places))
             np.save(partial / "places.npy", places)
-    return FrameImages([folder / "jpegs"], np.load(folder / "places.npy")), key
+            write_checksums(partial)
+    return FrameImages([folder / "jpegs"], np.load(folder / "places.npy"))
 
 
 @dataclass(frozen=True)

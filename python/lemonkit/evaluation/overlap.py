@@ -7,10 +7,11 @@ import torch
 from sklearn.preprocessing import normalize
 
 from lemonkit.dataset import Dataset
+from lemonkit.evaluation.checksums import cache_array, is_array_cached
 from lemonkit.evaluation.features import Extractor
 from lemonkit.evaluation.folds import tested_rows
 from lemonkit.evaluation.pictures import FilePictures
-from lemonkit.files import content_key, key_of, read_json, write_json
+from lemonkit.files import content_key, key_of
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import LabelledImages
 
@@ -23,15 +24,15 @@ def count_near_duplicates(data: LabelledImages, dataset: Dataset, embedder: Back
     """By the data set's own embedder, against its kept frames. Whole videos are compared by content."""
     rows = tested_rows(data)
     pictures = FilePictures([data.paths[row] for row in rows], None if data.times is None else data.times[rows], True)
-    stored = cache / f"{key_of(dataset.fingerprint, pictures.identity(range(len(rows))))}.json"
-    if not stored.exists():
+    stored = cache / f"{key_of(dataset.fingerprint, pictures.identity(range(len(rows))))}.npy"
+    if not is_array_cached(stored):
         if data.whole_videos:
             seen = set(dataset.videos_with_kept_frames())
-            write_json(stored, sum(content_key(path) in seen for path in pictures.paths))
+            cache_array(stored, sum(content_key(path) in seen for path in pictures.paths))
         else:
             features = Extractor.of("near-duplicates", embedder, device, 0, cache).features(pictures)
-            write_json(stored, int((_nearest(normalize(features), dataset, device) >= SIMILARITY).sum()))
-    return int(read_json(stored))
+            cache_array(stored, int((_nearest(normalize(features), dataset, device) >= SIMILARITY).sum()))
+    return int(np.load(stored))
 
 
 def _nearest(unit: np.ndarray, dataset: Dataset, device: str) -> torch.Tensor:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from lemonkit.dataset import FrameImages
 from lemonkit.images import Picture, bounds, resize
+from lemonkit.plugins.evaluation import Segmentation, Task
 from lemonkit.plugins.pictures import read_pictures
 
 BORDER_LEVEL = 28
@@ -29,6 +30,19 @@ class Pictures(Protocol):
 def file_identity(path: Path) -> tuple[str, int, int]:
     status = path.stat()
     return str(path.resolve()), status.st_size, status.st_mtime_ns
+
+
+def task_identity(task: Task | Segmentation) -> object:
+    """Return a value that changes with a task's labels, or with how they are read or scored."""
+    labels: tuple[object, ...]
+    if isinstance(task, Task):
+        labels = np.packbits(task.truth).tobytes().hex(), task.fps, task.multilabel, dict(task.components)
+    else:
+        labels = list(map(file_identity, task.masks)), sorted((task.colours or {}).items()), task.background
+        # Only where they matter, since a pretraining that was validated on these masks is stored under this value.
+        if task.palette_indices or set(task.orientations) - {1}:
+            labels += task.palette_indices, list(task.orientations)
+    return task.name, list(task.classes), list(task.metrics), labels
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Scores backbones on a benchmark, with each head that suits each task."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -7,24 +8,26 @@ from pathlib import Path
 import numpy as np
 
 from lemonkit.errors import LemonError
+from lemonkit.evaluation.checksums import damaged_file, is_folder_cached, write_checksums
 from lemonkit.evaluation.config import Evaluation
 from lemonkit.evaluation.features import Extractor
 from lemonkit.evaluation.finetuning import FineTuner
 from lemonkit.evaluation.fitting import Trial, fit_and_test
 from lemonkit.evaluation.folds import Fold, folds_of, is_of_videos, tested_rows
 from lemonkit.evaluation.metrics import metrics_of
-from lemonkit.evaluation.pictures import FilePictures, file_identity
+from lemonkit.evaluation.pictures import FilePictures, task_identity
 from lemonkit.evaluation.problems import Classes, Pixels
 from lemonkit.evaluation.results import BenchmarkResult, Measured, side_by_side
 from lemonkit.evaluation.saved_heads import save_head
 from lemonkit.evaluation.scoring import measure
-from lemonkit.files import atomic, content_key, copy_folder, files_in, key_of, read_json, write_json
+from lemonkit.files import atomic, key_of, read_json, write_json
 from lemonkit.plugins.evaluation import Benchmark, Head, LabelledImages, Segmentation, Task
 from lemonkit.plugins.networks import Reads
 from lemonkit.progress import notice
 
 Pairing = tuple[Task | Segmentation, Head, Reads]
 SCORES, HEAD = "scores.json", "head"
+CASE_EXAMPLES = 5
 
 
 def load_benchmark(benchmark: Benchmark, folder: Path) -> LabelledImages:
@@ -46,13 +49,8 @@ def pairings(data: LabelledImages, heads: Sequence[Head]) -> list[Pairing]:
 
 
 def labels_key(data: LabelledImages) -> str:
-    def labels(task: Task | Segmentation) -> object:
-        if isinstance(task, Task):
-            return np.packbits(task.truth).tobytes().hex(), task.fps, task.multilabel, dict(task.components)
-        return list(map(file_identity, task.masks)), sorted((task.colours or {}).items()), task.background
-
     return key_of(
-        [(task.name, list(task.classes), list(task.metrics), labels(task)) for task in data.tasks],
+        [task_identity(task) for task in data.tasks],
         [rows.tolist() for part in (*data.folds, data.validation, [data.groups]) for rows in part],
         [data.pooled, list(data.group_names), data.whole_videos and vars(data.whole_videos)],
     )
@@ -66,18 +64,28 @@ class Prober:
         self._pictures, self.pairings = FilePictures(data.paths, data.times), pairings(data, evaluation.heads)
 
     def measure(self) -> list[Measured]:
-        return [Measured.model_validate(own) for pair in self.pairings for own in read_json(self._done(pair) / SCORES)]
+        """Return the scores of every task and head, from the cache where it has them."""
+        names = {str(group): name for group, name in enumerate(self._data.group_names)}
+        measured = []
+        for pairing in self.pairings:
+            for stored in read_json(self._done(pairing) / SCORES):
+                score = Measured.model_validate(stored)
+                score.estimate = score.estimate.with_group_names(names)
+                measured.append(score)
+        return measured
 
     @property
     def is_done(self) -> bool:
-        return all(self._folder(pairing).exists() for pairing in self.pairings)
+        return not any(damaged_file(self._folder(pairing)) for pairing in self.pairings)
 
-    def publish_heads(self, folder: Path) -> None:
-        """Copy out the heads that are networks, unless they are there."""
+    def saved_heads(self) -> dict[str, Path]:
+        """Return the cache's folder of each head that is a network, by the name TASK-HEAD."""
+        folders = {}
         for task, head, reads in self.pairings:
-            saved, target = self._done((task, head, reads)) / HEAD, folder / f"{task.name}-{head.name}"
-            if saved.exists() and not (target.exists() and _contents(saved) == _contents(target)):
-                copy_folder(saved, target)
+            folder = self._done((task, head, reads)) / HEAD
+            if folder.exists():
+                folders[f"{task.name}-{head.name}"] = folder
+        return folders
 
     def trials(self, pairing: Pairing) -> Iterator[tuple[Trial, Path | None]]:
         """For each fold, with the folder of the backbone if it was fine-tuned."""
@@ -105,25 +113,25 @@ class Prober:
 
     def _done(self, pairing: Pairing) -> Path:
         task, head, _ = pairing
-        if not (folder := self._folder(pairing)).exists():
+        folder = self._folder(pairing)
+        if not is_folder_cached(folder):
             trials, backbones = zip(*self.trials(pairing), strict=True)
             measured = measure(task, head.name, trials, self._data, self._evaluation.options.resamples)
             with atomic(folder) as partial:
                 write_json(partial / SCORES, [own.model_dump() for own in measured])
                 if trials[0].network and not self._data.whole_videos:
                     save_head(partial / HEAD, trials[0].network, head, task, self._extractor, backbones[0])
+                write_checksums(partial)
         return folder
 
     def _problem(self, extractor: Extractor, pairing: Pairing) -> Classes | Pixels:
         (task, _, reads), data, device = pairing, self._data, self._evaluation.device
         if isinstance(task, Segmentation):
             # One pass serves every head.
-            wanted = [own for _, _, own in self.pairings] if extractor is self._extractor else [reads]
-            depths_of = extractor.encoder.depths
-            maps = extractor.maps(self._pictures, [depth for own in wanted for depth in depths_of(own)])
-            return Pixels(
-                task, data.groups, [maps[depth] for depth in depths_of(reads)], extractor.encoder.size, device
-            )
+            served = self.pairings if extractor is self._extractor else [pairing]
+            depths = {kind: extractor.depths(head.name, kind) for _, head, kind in served}
+            maps = extractor.maps(self._pictures, itertools.chain(*depths.values()))
+            return Pixels(task, data.groups, [maps[depth] for depth in depths[reads]], extractor.encoder.size, device)
         if data.whole_videos:
             return Classes(task, data.groups, extractor.of_videos(data.paths, data.whole_videos), device)
         return Classes(task, data.groups, extractor.features(self._pictures), device)
@@ -137,10 +145,6 @@ class Prober:
             return Trial(problem.test(tuned.network, fold.test), tuned.network, tuned.chosen), tuned.folder
         trial = fit_and_test(head, reads, problem, fold, self._evaluation.seed)
         return Trial(trial.tested, trial.network, tuned.chosen | trial.chosen), tuned.folder
-
-
-def _contents(folder: Path) -> list[str]:
-    return list(map(content_key, files_in(folder)))
 
 
 def summarise(
@@ -164,4 +168,12 @@ def summarise(
         tested=len(tested),
         near_duplicates=dict(near_duplicates),
         scores=side_by_side(measured, data.published if options.label_fraction == 1 and not options.finetune else ()),
+        cases=len(data.group_names) or None,
+        case_examples=_spread_examples(data.group_names),
     )
+
+
+def _spread_examples(names: Sequence[str]) -> list[str]:
+    """Pick a few names, from the first to the last."""
+    places = np.linspace(0, len(names) - 1, min(CASE_EXAMPLES, len(names))).round().astype(int)
+    return [str(names[place]) for place in places]

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from lemonkit.evaluation.tallies import Measure, Numbers, known_mean
 from lemonkit.plugins.evaluation import Published
+from lemonkit.progress import counted
 
 NUMBERS_AT_ONCE = 4_000_000
 MOST_NAMED_GROUPS = 1000
@@ -58,6 +59,10 @@ class Estimate(Interval):
     groups: dict[str, float] = {}
     chosen: list[dict[str, Any]] = []
 
+    def with_group_names(self, names: Mapping[str, str]) -> Self:
+        """Return a copy in which the groups that `names` lists are renamed."""
+        return self.model_copy(update={"groups": _renamed(self.groups, names)})
+
 
 class Measured(BaseModel):
     """One backbone's score. `resampled` begins with the value, and every backbone gets the same resamples."""
@@ -94,6 +99,8 @@ class BenchmarkResult(BaseModel):
     """`groups` counts the videos or cases that the intervals resample.
 
     `near_duplicates` counts, of the `tested` images, those in each backbone's pretraining set, where that is known.
+    `cases` counts the cases in all the labelled data, where they are known, and `case_examples` names a few.
+    `case_ids` and `backbone_ids` give, for each name that may identify someone, its id in the stored results.
     """
 
     benchmark: str
@@ -102,6 +109,33 @@ class BenchmarkResult(BaseModel):
     tested: int
     near_duplicates: dict[str, int | None]
     scores: list[Score]
+    cases: int | None = None
+    case_examples: list[str] = []
+    case_ids: dict[str, str] = {}
+    backbone_ids: dict[str, str] = {}
+
+    def anonymous(self) -> Self:
+        """Return a copy for storing, with ids in place of the cases' names and the backbones' paths."""
+        scores = []
+        for score in self.scores:
+            estimates = {name: estimate.with_group_names(self.case_ids) for name, estimate in score.backbones.items()}
+            scores.append(score.model_copy(update={"backbones": _renamed(estimates, self.backbone_ids)}))
+        changes = {
+            "scores": scores,
+            "near_duplicates": _renamed(self.near_duplicates, self.backbone_ids),
+            "case_examples": [self.case_ids.get(name, name) for name in self.case_examples],
+            "case_ids": {},
+            "backbone_ids": {},
+        }
+        return self.model_copy(update=changes)
+
+    @property
+    def cases_found(self) -> str:
+        """A sentence for the terminal, by which the user can check the cases. It is empty if none is known."""
+        if not self.cases:
+            return ""
+        lead_in = ", such as" if self.cases > len(self.case_examples) else ":"
+        return f"Found {counted(self.cases, 'case')}{lead_in} {'; '.join(self.case_examples)}."
 
     @property
     def caveat(self) -> str:
@@ -158,6 +192,11 @@ class Bootstrap:
             details["groups"] = _named(self._names, np.concatenate(list(map(score, alone))))
         values = np.concatenate(resampled)
         return Estimate.of(values, **details), values
+
+
+def _renamed(values: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    """Return the values, with those keys that `names` lists replaced."""
+    return {names.get(key, key): value for key, value in values.items()}
 
 
 def _mean_of(folds: Sequence[Measure]) -> Callable[[Numbers], Numbers]:

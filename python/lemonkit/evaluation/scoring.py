@@ -20,7 +20,8 @@ def measure(
     present = np.unique(np.concatenate([fold.groups for fold in folds]))
     folds = [replace(fold, groups=np.searchsorted(present, fold.groups), count=len(present)) for fold in folds]
     folds = [joined(folds)] if data.pooled else folds
-    names = [data.group_names[group] for group in present] if data.group_names else []
+    # Scores are cached, so they know a group only by its number.
+    names = [str(group) for group in present] if data.group_names else []
     bootstrap = Bootstrap(len(present), max(len(fold.groups) for fold in folds), resamples, names)
 
     views = [(task.name, task.classes[isinstance(task, Segmentation) and task.background :], folds)]

@@ -1,11 +1,13 @@
-"""Output folders, which appear whole, and replace only an earlier output of the same command."""
+"""Output folders, which appear whole. An earlier output that differs is kept in the private folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from lemonkit.errors import LemonError
-from lemonkit.files import atomic, read_json, write_json
+from lemonkit.evaluation.output import holds_same_files, next_earlier
+from lemonkit.files import atomic, make_private_folder, read_json, write_json
+from lemonkit.progress import notice
 
 MANIFEST, FORMAT = "output.json", 1
 
@@ -23,3 +25,13 @@ def replacing(folder: Path, kind: str, description: dict[str, object]) -> Iterat
         yield partial
         files = sorted(entry.name for entry in partial.iterdir())
         write_json(partial / MANIFEST, {"format": FORMAT, "kind": kind, "files": files, **description})
+        if (folder / MANIFEST).exists() and not holds_same_files(partial, folder):
+            _set_aside(folder)
+
+
+def _set_aside(folder: Path) -> None:
+    """Move an output to its private folder. Inside the new output, it would be handed on with another patient's."""
+    target = make_private_folder(folder) / next_earlier(folder)
+    target.parent.mkdir(exist_ok=True)
+    folder.rename(target)
+    notice(f"The output that was in {folder} is kept in {target}.")

@@ -12,6 +12,7 @@ from lemonkit.errors import LemonError
 from lemonkit.files import key_of
 from lemonkit.images import IMAGE_SUFFIXES, Picture, read_image
 from lemonkit.progress import notice
+from lemonkit.searching import report_other_files
 
 Labelled = tuple[float | str, Picture]
 
@@ -32,9 +33,11 @@ class Frames:
                 self._sampled = Stream(lc.sample_frames, source, fps)
             self.planned = self._sampled.planned
             return
-        self._files = natsort.natsorted(file for file in find_files({source}) if file.suffix.lower() in IMAGE_SUFFIXES)
+        found = find_files({source})
+        self._files = natsort.natsorted(file for file in found if file.suffix.lower() in IMAGE_SUFFIXES)
         if not self._files:
             raise LemonError(f"{source}: holds no images; for a video, name its file")
+        report_other_files(sorted(set(found) - set(self._files)), "not an image")
         self.planned = len(self._files)
 
     @property

@@ -1,5 +1,6 @@
 """Keeps the model's answers beside an unfinished output, so that a killed command only decodes those frames again."""
 
+import io
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lemonkit.files import PARTIAL, atomic, discard
+from lemonkit.evaluation.checksums import read_checked, write_checked
+from lemonkit.files import PARTIAL, discard
 
 SAVE_EVERY, MOST_BYTES = 20, 64 << 20  # seconds, or sooner if that much is waiting
 Answer = Sequence[np.ndarray]  # a frame's features, and then each head's output
@@ -25,13 +27,18 @@ class Journal:
         self._start_page()
 
     def replay(self) -> Iterator[Answer]:
-        while self._page.exists():
-            with np.load(self._page) as page:
+        """Yield the saved answers, up to the first page that is missing or damaged."""
+        while content := read_checked(self._page):
+            with np.load(io.BytesIO(content)) as page:
                 frames, width = page["shape"]
                 yield from ([page[f"{row}.{place}"] for place in range(width)] for row in range(frames))
                 self.memories = [torch.from_numpy(page[f"memory.{n}"]).to(own) for n, own in enumerate(self.memories)]
                 self.seconds += page["seconds"].tolist()
             self._count += 1
+        # Pages after a damaged one would not follow on from those that are written next.
+        for later in self._folder.glob(f"{self._key}-*.npz"):
+            if int(later.stem.rpartition("-")[2]) > self._count:
+                discard(later)
         self._start_page()
 
     def add(self, answers: Sequence[Answer], memories: Sequence[Tensor], seconds: float) -> None:
@@ -60,7 +67,8 @@ class Journal:
         arrays |= {f"memory.{n}": memory.cpu().numpy() for n, memory in enumerate(self.memories)}
         arrays["shape"] = np.array([len(self._waiting), len(self._waiting[0])])
         arrays["seconds"] = np.array(self.seconds[self._first_batch :])
-        with atomic(self._page) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **arrays)
+        content = io.BytesIO()
+        np.savez_compressed(content, allow_pickle=False, **arrays)
+        write_checked(self._page, content.getvalue())
         self._count += 1
         self._start_page()

@@ -52,7 +52,8 @@ def load_model(name: AnyPath, folders: Sequence[AnyPath], recipe: Recipe) -> Mod
     heads = [load_head(folder) for folder in dict.fromkeys(Path(folder).resolve() for folder in folders)]
     for head in heads:
         if head.backbone_key != backbone_key(backbone, recipe.seed):
-            raise LemonError(f"{head.folder}: was trained on {head.backbone}, whose weights or size are not {name}'s")
+            trained_on = head.find_backbone(Path(name), recipe.backbone) or head.backbone
+            raise LemonError(f"{head.folder}: was trained on {trained_on}, whose weights or size are not {name}'s")
     names = [head.folder.name for head in heads]
     names = [
         f"{h.folder.parent.name}-{own}" if names.count(own) > 1 else own for h, own in zip(heads, names, strict=True)
