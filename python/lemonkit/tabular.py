@@ -41,6 +41,11 @@ def case_key(name: str) -> str:
     return re.sub(r"^0+(?=\d+$)", "", folded(name))
 
 
+def without_ending(cell: str) -> str:
+    """A cell without a last full stop, or the ".0" that a spreadsheet adds to a whole number."""
+    return re.sub(r"\.0*$", "", cell)
+
+
 def read_text(path: Path) -> str:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise LemonError(f"{path}: a workbook; save its sheet as CSV UTF-8")

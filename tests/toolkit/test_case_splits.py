@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from lemonkit import LemonError
+from lemonkit.builtin.benchmarks.guessing import guess_cases
 from lemonkit.plugins.evaluation import Benchmark
 
 NAMES = ["smith", "jones", "okafor", "nguyen"]
@@ -61,7 +62,8 @@ def archive(folder, benchmark, scheme):
         *("{word}/{name}/{frame}", "{name}_{word}_{frame}", "{word}/{n:03d}/{frame}", "scan_{n:02d}_{part}_{frame}"),
         *("P{n:02d}_part{part}_f{frame}", "video{n}_{frame}_jpg.rf.{hash}", "{serial:05d}_{name}", "{name}_{hash}"),
         *("2023010{n}_1012{frame:02d}", "cam{part}/Patient {n}/{frame}", "IMG{serial}_471{n}", "clip{n}_{frame}"),
-        *("Case {letter}/{view}_{frame}", "{n:03d}/{view}_{frame}", "{name}_{frame}/1"),
+        *("2021/{part}/{name}_{frame}", "2021-0{part}/{name}/{frame}"),
+        *("Case {letter}/{view}_{frame}", "{n:03d}/{view}_{frame}", "{name}_{frame}/1", "202{part}/{n:02d}/{frame}"),
     ],
 )
 def test_the_cases_are_the_patients_under_any_naming_scheme(tmp_path, benchmark, scheme):
@@ -81,6 +83,21 @@ def test_mere_numbering_is_no_case(tmp_path, benchmark, scheme):
     assert not data.group_names
 
 
+@pytest.mark.parametrize("scheme", ["{view}_{mrn}_{frame}", "{frame}_{mrn}", "2021/{month}/{mrn}/{frame}"])
+def test_a_record_number_is_the_patient_wherever_it_stands(scheme):
+    patients = RNG.integers(10**6, 10**7, 40).repeat(6)
+    paths = [
+        Path(
+            scheme.format(view=["near", "far", "wide"][row % 3], month=row // 3 % 12 + 1, mrn=mrn, frame=row % 6)
+            + ".png"
+        )
+        for row, mrn in enumerate(patients)
+    ]
+    grouping = guess_cases(paths, [""] * len(paths), lambda names: len(set(names)) > 1, in_class_folders=False)
+    assert len(set(zip(patients, grouping.names, strict=True))) == 40
+    assert grouping.count > 5
+
+
 def test_the_cases_are_printed_with_examples_and_called_a_guess(tmp_path, capsys):
     archive(tmp_path, "folder", "202{part}/{name}/{frame}")
     assert "cases are guessed" in load("folder", tmp_path).protocol
@@ -96,6 +113,14 @@ def test_paths_that_allow_two_readings_are_refused_until_a_pattern_decides(tmp_p
     assert load("masks", tmp_path, case_pattern="_([a-z]+)").group_names == sorted(NAMES)
 
 
+def test_patients_who_differ_by_a_letter_that_is_also_a_class(tmp_path):
+    for label, letter, frame in itertools.product("ab", "ABCDEF", range(2)):
+        write(tmp_path / label / f"Quixley {letter}/Quixley {letter}_{frame}.png")
+    data = load("folder", tmp_path)
+    folders = [path.parent.name for path in data.paths]
+    assert partition(data.groups.tolist(), data.paths) == partition(folders, data.paths)
+
+
 def test_a_class_of_one_patient_is_not_split_by_its_clips(tmp_path):
     archive(tmp_path, "folder", "{name}/clip{part}/{frame}")
     shutil.rmtree(tmp_path / "b/jones")
@@ -104,7 +129,7 @@ def test_a_class_of_one_patient_is_not_split_by_its_clips(tmp_path):
 
 
 def test_a_table_joins_its_patients_and_its_operations(tmp_path):
-    cells = ["1,A", "2,A", "2,B", "3,C", "4,D", "5,D"]
+    cells = ["1,A", "2,A", "2,B", "3,C", "4,D 1", "5,d-1"]
     rows = [f"{write(tmp_path / f'{row}.png').name},{row % 2},{cell}" for row, cell in enumerate(cells)]
     (tmp_path / "t.csv").write_text("\n".join(["path,label,case,Patient No", *rows]))
     assert load("table", tmp_path).groups.tolist() == [0, 0, 0, 1, 2, 2]

@@ -38,6 +38,12 @@ def test_the_patient_outranks_the_operation_which_fills_its_gaps(tmp_path):
     assert cases(tmp_path, columns) == ["A", "A", "A", "7", "case 7", None]
 
 
+def test_a_full_stop_or_a_spreadsheets_decimal_makes_no_new_patient(tmp_path):
+    assert cases(tmp_path, {"MRN": ["4711", "4711.0", "Smith", "smith.", "47-11"]}) == [
+        *("4711", "4711", "Smith", "Smith", "47-11")
+    ]
+
+
 def test_curation_never_joins_two_patients(tmp_path):
     columns = {"Case No": ["1", "2", "1"], "MRN": ["A", "A", "B"]}
     with pytest.raises(LemonError, match=r"line 4: has another 'MRN' than line 2.*--case-column MRN"):

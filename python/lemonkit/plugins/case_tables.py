@@ -19,7 +19,7 @@ from lemonkit.plugins.case_headings import (
     values_suggest_patients,
 )
 from lemonkit.progress import notice
-from lemonkit.tabular import Headings, case_key, columns_of, folded, plain, read_json_table, read_rows
+from lemonkit.tabular import Headings, case_key, columns_of, folded, plain, read_json_table, read_rows, without_ending
 
 Record = tuple[str, dict[str, str]]  # a row's place, for messages, and its cells by column
 NO_VALUE = frozenset({"", "-", "--", "?", "n/a", "#n/a", "na", "nan", "null", "none", "unknown"})
@@ -168,6 +168,12 @@ def _known_case_columns(columns: Sequence[_Column]) -> list[_Column]:
     return sorted(ranks, key=ranks.__getitem__)
 
 
+def _key(cell: str, loosely: bool = False) -> str:
+    """What two cells share if they name one case. `loosely`, "P-01" is "P 01" too, but "1-23" is also "12-3"."""
+    name = without_ending(cell)
+    return case_key((plain(name) or name) if loosely else name)
+
+
 def _cases(places: Sequence[str], columns: Sequence[_Column], choices: ColumnChoices, join_patients: bool) -> list[str]:
     """Each row's case, or "" if it has none. A case is named from the first of `columns` in which it has a value."""
     groups = DisjointSet(range(len(places)))
@@ -176,7 +182,7 @@ def _cases(places: Sequence[str], columns: Sequence[_Column], choices: ColumnCho
         for row, cell in column.filled().items():
             if ROUNDED_NUMBER.fullmatch(cell):
                 raise LemonError(f"{places[row]}: a spreadsheet has rounded {column.heading!r} to {cell}; make it text")
-            groups.merge(first_rows.setdefault(case_key(cell), row), row)
+            groups.merge(first_rows.setdefault(_key(cell, join_patients), row), row)
 
     names: dict[int, str] = {}
     for column in columns:
@@ -184,7 +190,7 @@ def _cases(places: Sequence[str], columns: Sequence[_Column], choices: ColumnCho
         first_of_group: dict[int, int] = {}
         for row, cell in column.filled().items():
             first = first_of_group.setdefault(groups[row], row)
-            if column is columns[0] and case_key(cell) != case_key(column.cells[first]) and not join_patients:
+            if not join_patients and column is columns[0] and _key(cell) != _key(column.cells[first]):
                 others = " or ".join(repr(other.heading) for other in columns[1:])
                 raise LemonError(
                     f"{places[row]}: has another {column.heading!r} than {places[first].rpartition(', ')[2]}, but "

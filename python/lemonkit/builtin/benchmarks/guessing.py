@@ -19,6 +19,8 @@ from lemonkit.tabular import folded
 CaseNames = Sequence[str | None]  # for each image; None where its case is unknown
 MAX_TOKENS = 6
 MIN_COVERAGE = 0.8  # of the images, for a grouping other than the first
+MIN_RECORD_DIGITS = 6
+MIN_NESTED_FRACTION = 0.75  # of the coarser grouping's cases, that a join must leave
 MIN_PURITY = 0.95
 MAX_SPARSE_DENSITY = 0.3  # first names and surnames pair up sparsely; patients and views fill a grid
 MIN_GRID_DENSITY = 0.6
@@ -37,6 +39,11 @@ class Grouping:
     def count(self) -> int:
         """The number of named cases."""
         return len(set(self.names) - {None})
+
+    @property
+    def is_record_number(self) -> bool:
+        """Whether all its names are numbers as long as a hospital's. Some of a video's frame numbers are short."""
+        return self.kind is Kind.NUMBER and all(len(name) >= MIN_RECORD_DIGITS for name in self.names if name)
 
 
 def joined(*groupings: CaseNames) -> list[str | None]:
@@ -64,8 +71,9 @@ def guess_cases(
     `classes` has each image's label, or "". `can_split` tells whether a grouping leaves enough cases to test.
     With `in_class_folders`, the paths begin below their class's folder.
     """
-    class_words = {label: set(re.findall(r"[^\W\d_]+", folded(label))) for label in set(classes)}
-    names = [names_in(path, class_words[label]) for path, label in zip(paths, classes, strict=True)]
+    # Every path loses the same words, so that one patient reads the same in each class. A letter may be an initial.
+    class_words = {word for label in set(classes) for word in re.findall(r"[^\W\d_]{2,}", folded(label))}
+    names = [names_in(path, class_words) for path in paths]
     names = _without_prefixes(names, classes, in_class_folders)
     best = _grouping(_first_tokens(names))
     if best is None:
@@ -82,10 +90,12 @@ def guess_cases(
         # The coarser one names the joined cases.
         coarser, finer = sorted((best, other), key=lambda grouping: grouping.count)
         both = replace(coarser, names=joined(coarser.names, finer.names))
-        if both.count > coarser.count / 2 and can_split(both.names):
+        if both.count >= MIN_NESTED_FRACTION * coarser.count and can_split(both.names):
             best = both
         elif can_split(best.names):
-            best = _likelier_patients(best, other, classes, paths)
+            winner = _likelier_patients(best, other, classes, paths)
+            # Paths that lack the winner's token keep their case.
+            best = replace(winner, names=[new or old for new, old in zip(winner.names, best.names, strict=True)])
     return best
 
 
@@ -150,6 +160,10 @@ def _likelier_patients(outer: Grouping, inner: Grouping, classes: Sequence[str],
     """Choose between two groupings that cut across each other, or refuse if either could be the patients."""
     if inner.kind is Kind.COUNTER:
         return outer
+    if outer.is_record_number != inner.is_record_number:
+        record, other = (outer, inner) if outer.is_record_number else (inner, outer)
+        if record.count >= FAR_MORE * other.count and _is_pure(record, classes) >= _is_pure(other, classes):
+            return record
     density = len(set(zip(outer.names, inner.names, strict=True))) / (outer.count * inner.count)
     name_follows_number = outer.kind is Kind.NUMBER and inner.kind is Kind.NAME
     if density < MAX_SPARSE_DENSITY and not name_follows_number:

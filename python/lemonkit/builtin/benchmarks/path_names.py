@@ -27,12 +27,18 @@ CALENDAR_WORDS = word_set(
     "aug sep oct nov dec monday tuesday wednesday thursday friday saturday sunday"
 )
 _YEAR, _MONTH, _DAY = r"(?:19[89]|20[0-4])\d", r"(?:0[1-9]|1[0-2])", r"(?:[0-2]\d|3[01])"
+_DATE = rf"{_YEAR}[-_.]?{_MONTH}[-_.]?{_DAY}|{_YEAR}/{_MONTH}/{_DAY}(?=/)|{_DAY}[-_.]{_DAY}[-_.]{_YEAR}"
 _TIME = r"[t_ -]?[0-2]\d[-_.:h]?[0-5]\d[-_.:m]?[0-5]\d"
 PIECE = re.compile(
     r"(?P<uuid>[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})"
-    rf"|(?P<day>{_YEAR}[-_./]?{_MONTH}[-_./]?{_DAY}|{_DAY}[-_.]{_DAY}[-_.]{_YEAR})(?:{_TIME})?(?![^\W_])"
-    rf"|(?P<year>{_YEAR})(?:[-/]{_MONTH})?(?![^\W_])"
+    rf"|(?P<day>{_DATE})(?:{_TIME})?(?![^\W_])"
+    rf"|(?P<year>{_YEAR})(?![^\W_])"
     r"|[^\W_]+"
+)
+# In 2021/3/smith the 3 is a month. In 2021/3/003.jpg it may be the patient.
+MONTH_AFTER_YEAR = re.compile(
+    rf"(?<![^\W_])({_YEAR})[-/](?:0?[1-9]|1[0-2])(?:/\d\d?)?"
+    r"(?=/(?:[^/]+/|(?!im|frame)[^/]+[\W_]\d+$))"  # a further folder, or a file name with more than a number
 )
 # Such as "smith2" and "p01f003", but not a hash.
 WORDS_AND_NUMBERS = re.compile(r"(?:[^\W\d_]+\d+){1,2}|\d+[^\W\d_]")
@@ -81,7 +87,7 @@ class PathNames:
 
 
 def names_in(path: PurePath, class_words: Collection[str]) -> PathNames:
-    """Read a relative path. The words of its class, `class_words`, say nothing of its case."""
+    """Read a relative path. The words of the classes' names, `class_words`, say nothing of its case."""
     pieces = _pieces(path)
     last_number = None
     if pieces and pieces[-1].level == 0:
@@ -120,6 +126,7 @@ def without_zeros(number: str) -> str:
 def _pieces(path: PurePath) -> list[Token]:
     """Every word, number and date of a path without its extension."""
     text = folded((path.parent / path.stem).as_posix())
+    text = MONTH_AFTER_YEAR.sub(r"\1", text)
     pieces = []
     for match in PIECE.finditer(text):
         level = text.count("/", match.end())

@@ -18,7 +18,7 @@ from lemonkit.errors import LemonError
 from lemonkit.images import IMAGE_SUFFIXES
 from lemonkit.plugins.case_tables import ColumnChoices, Record, read_case_table
 from lemonkit.plugins.evaluation import LabelledImages, Task
-from lemonkit.tabular import PathMatcher, case_key, folded, posix_path
+from lemonkit.tabular import PathMatcher, case_key, folded, posix_path, without_ending
 
 HEADINGS = {
     "path": ("path", "filepath", "file", "filename", "image", "video"),
@@ -28,7 +28,6 @@ HEADINGS = {
     "split": ("split", "set"),
 }
 TIME = re.compile(r"(?:(?:(\d{1,3}):)?(\d{1,4}):)?(\d{1,7}(?:[.,]\d+)?)", re.ASCII)
-ENDING = re.compile(r"\.0*$")  # a full stop, or what a spreadsheet adds to a whole number
 MAX_CLASSES = 1000
 MAX_EMPTY_FRACTION = 1 / 3  # with more empty `labels` cells, the labelling may be unfinished
 
@@ -167,7 +166,7 @@ def _rate(paths: Sequence[Path], seconds: NDArray[np.float64], cases: int, has_g
 def _labels(cells: Mapping[str, str]) -> set[str]:
     """The classes that a row names."""
     names = re.split("[;,|]", cells["labels"]) if "labels" in cells else [cells["label"]]
-    return {ENDING.sub("", folded(name)) for name in names} - {""}
+    return {without_ending(folded(name)) for name in names} - {""}
 
 
 def _task(table: Path, labels: Sequence[set[str]], multilabel: bool, fps: float | None) -> Task:
