@@ -22,6 +22,11 @@ TINY_TRAINING = TINY_BACKBONE | {
     "pretrain.steps": 6,
     "pretrain.batch_size": 4,
     "pretrain.learning_rate": 1e-3,
+    # The weights are random only to spare a download, so they get the schedule of released ones.
+    "pretrain.head_learning_rate": 5e-4,
+    "pretrain.layer_decay": 0.9,
+    "pretrain.heads_first": 0.2,
+    "pretrain.frozen_layers": 0.5,
     "pretrain.precision": "fp32",
     "augmentation.multicrop": TINY_VIEWS,
     "augmentation.lemonfm": TINY_VIEWS,

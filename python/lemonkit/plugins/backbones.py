@@ -1,6 +1,8 @@
 """Backbones: networks that turn a picture into a feature vector."""
 
+import itertools
 import os
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -22,6 +24,7 @@ from lemonkit.plugins.weights import save_weights
 
 LAST_FOUR = [-4, -3, -2, -1]
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+FOLDER_WEIGHTS = (WEIGHTS, "pytorch_model.bin")
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -36,20 +39,54 @@ def batch_size_on(device: str) -> int:
     return 8 if device == "cpu" else 128
 
 
+def spread_depths(blocks: int) -> list[int]:
+    """Return the depths at which each quarter of a ViT's blocks ends, counted back from -1."""
+    return sorted({-1 - blocks * quarters // 4 for quarters in range(4)})
+
+
+def layers_around(blocks: Sequence[nn.Module], network: nn.Module) -> list[list[nn.Parameter]]:
+    """Group a network's parameters, in the order of their definition, into its blocks and what lies between them."""
+    block_of = {parameter: number for number, block in enumerate(blocks) for parameter in block.parameters()}
+    return [list(layer) for _, layer in itertools.groupby(network.parameters(), block_of.get)]
+
+
 class Origin(Options):
-    """The plugin that builds a network again."""
+    """The plugin that builds a network again. `files` lists the options that are paths within the export."""
 
     format: Literal[1] = 1
     plugin: str
     package: str
     version: str
     options: dict[str, Any]
+    files: tuple[str, ...] = ()
 
 
 def stored_origin(folder: Path) -> Origin | None:
     """None for a folder in timm's layout."""
     config = read_json(folder / CONFIG)
     return Origin.parse(config, f"{folder / CONFIG}: ") if isinstance(config, dict) and "plugin" in config else None
+
+
+def _with_copied_files(origin: Origin, folder: Path) -> Origin:
+    """Copy the files that a plugin's options name into an export, which then needs and tells no path outside it."""
+    options = dict(origin.options)
+    for name in origin.files:
+        source = Path(options[name])
+        options[name] = f"options/{name}{source.suffix if source.is_file() else ''}"
+        target = folder / options[name]
+        target.parent.mkdir(exist_ok=True)
+        if source.is_dir():
+            shutil.copytree(source, target, ignore=shutil.ignore_patterns(".*"))
+        else:
+            shutil.copyfile(source, target)
+    return origin.model_copy(update={"options": options})
+
+
+def _library_of(folder: Path) -> str | None:
+    """Name the backbone plugin that opens a folder, or return None if it has no config that one knows."""
+    config = read_json(folder / CONFIG) if (folder / CONFIG).is_file() else None
+    plugins = {"plugin": "saved", "architecture": "timm", "model_type": "transformers"}
+    return next((plugin for key, plugin in plugins.items() if isinstance(config, dict) and key in config), None)
 
 
 class Encoder(nn.Module, ABC):
@@ -78,7 +115,8 @@ class Encoder(nn.Module, ABC):
         """Write the network into an empty folder that `Backbone.named` opens. timm's models use timm's layout."""
         if not self.origin:
             raise LemonError("an encoder can only be exported if `encoder_of` has built it")
-        (folder / CONFIG).write_text(self.origin.model_dump_json(indent=2) + "\n")
+        origin = _with_copied_files(self.origin, folder)
+        (folder / CONFIG).write_text(origin.model_dump_json(indent=2) + "\n")
         save_weights(self, folder / WEIGHTS)
 
     def layers(self) -> list[list[nn.Parameter]]:
@@ -143,23 +181,31 @@ class Backbone(Part):
         """Whether the seed may decide its weights. If not, all seeds share its cached features."""
         return True
 
+    @property
+    def starts_random(self) -> bool:
+        """Whether its weights are untrained. Override it if that is known without building the network."""
+        return self.is_random and not self.outline().pretrained
+
     def outline(self) -> Encoder:
         """The same network, to check that it suits a method. Override it if the weights are slow to get."""
         return self.load()
 
     @classmethod
     def named(cls, name: str, options: Mapping[str, Mapping[str, Any]] | None = None) -> Self:
-        """From a plugin's name, `PLUGIN:MODEL`, a run's backbone folder or a checkpoint file.
+        """From a plugin's name, `PLUGIN:MODEL`, a model's folder or a checkpoint file.
 
         `options` are by plugin name.
         """
         options = options or {}
         plugin, colon, model = name.partition(":")
         if os.path.isfile(Path(name) / CONFIG):  # noqa: PTH113 (it takes any name)
-            if stored_origin(Path(name)):
-                return cls.create("saved", {"model": name})
-            return cls.create("timm", {**options.get("timm", {}), "model": f"local-dir:{name}"})
+            if not (library := _library_of(Path(name))):
+                raise LemonError(f"{Path(name, CONFIG)}: written by neither lemonkit, timm nor transformers")
+            model = f"local-dir:{name}" if library == "timm" else name
+            return cls.create(library, {**options.get(library, {}), "model": model})
         if os.path.isfile(name):  # noqa: PTH113
+            if Path(name).name in FOLDER_WEIGHTS and not options.get("file") and _library_of(Path(name).parent):
+                return cls.named(str(Path(name).parent), options)  # the config tells what the tensors cannot
             return cls.create("file", {**options.get("file", {}), "model": name})
         if colon:
             return cls.create(plugin, {**options.get(plugin, {}), "model": model})
@@ -180,5 +226,6 @@ def encoder_of(backbone: Backbone) -> Encoder:
     """Its network, which remembers where it came from, and so can be exported."""
     encoder, record = backbone.load(), backbone.record()
     source = {"plugin": backbone.name, "package": record["package"], "version": record["version"]}
-    encoder.origin = encoder.origin or Origin(**source, options=backbone.model_dump(mode="json"))
+    files = tuple(name for name, value in backbone if isinstance(value, Path))
+    encoder.origin = encoder.origin or Origin(**source, options=backbone.model_dump(mode="json"), files=files)
     return encoder

@@ -1,5 +1,6 @@
 """Reads a recipe, and lays the user's changes over it."""
 
+import functools
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 
 from lemonkit.dataset import kept_settings
 from lemonkit.errors import LemonError, suggestion
+from lemonkit.plugins.backbones import Backbone
 from lemonkit.recipes.recipe import Recipe
 from lemonkit.training import choose_device
 
@@ -59,17 +61,39 @@ def _load(name: str, changes: Sequence[Table], filters: Sequence[str], device: s
     devices = ["auto", *(layer["device"] for layer in layers if "device" in layer)]
     device = choose_device(device or str(devices[-1]))
 
-    merged: Table = {}
+    tables = []
     for layer in layers:
-        on_cpu = layer.pop("cpu", {})
-        if not isinstance(on_cpu, dict):
-            raise LemonError("cpu must be a table of the settings that apply on a CPU")
-        merged = _merge(_merge(merged, layer), on_cpu if device == "cpu" else {})
-    result = Recipe.parse(merged | {"device": device})
+        on_cpu = _pop_table(layer, "cpu", "on a CPU")
+        tables += [layer, on_cpu] if device == "cpu" else [layer]
+    from_scratch = [_pop_table(table, "from_scratch", "to a backbone with random weights") for table in tables]
+    result = _combined(tables, device)
+    if any(from_scratch) and _starts_random(result):
+        result = _combined([table for pair in zip(tables, from_scratch, strict=True) for table in pair], device)
     if added := [name for name in filters if name not in result.curate.filters]:
         result = Recipe.parse(_merge(result.model_dump(), {"curate": {"filters": [*result.curate.filters, *added]}}))
     result.check_parts()
     return result
+
+
+def _pop_table(layer: Table, key: str, condition: str) -> Table:
+    """Take out of a layer the table of settings that apply only under a condition."""
+    table = layer.pop(key, {})
+    if not isinstance(table, dict):
+        raise LemonError(f"{key} must be a table of the settings that apply {condition}")
+    return dict(table)
+
+
+def _combined(tables: Sequence[Table], device: str) -> Recipe:
+    """Lay each table over those before it."""
+    return Recipe.parse(functools.reduce(_merge, tables) | {"device": device})
+
+
+def _starts_random(recipe: Recipe) -> bool:
+    """Tell whether pretraining starts from random weights."""
+    try:
+        return Backbone.named(recipe.pretrain.backbone, recipe.backbone).starts_random
+    except LemonError:
+        return False  # the recipe's checks, or the training's, name the mistake
 
 
 def _lineage(name: str) -> list[Table]:
