@@ -1,39 +1,23 @@
 """Any of timm's models as an encoder."""
 
-import inspect
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
-from timm.models import group_parameters
-from timm.models.metaformer import StarReLU
+from timm.layers.hybrid_embed import HybridEmbed
+from timm.models import Hiera, group_parameters
+from timm.models.hieradet_sam2 import HieraDet
 from torch import Tensor, nn
 
-from lemonkit.plugins.backbones import Encoder
+from lemonkit.builtin.backbones.timm_models import PLAIN_RELU
+from lemonkit.errors import LemonError, first_line
+from lemonkit.plugins.backbones import Encoder, layers_around, spread_depths
 from lemonkit.plugins.networks import Reads
 from lemonkit.plugins.weights import save_weights
 
 DROP_PATHS = ("drop_path", "drop_path1", "drop_path2")
-# In an exported config: the model is timm's, but with ReLU for StarReLU.
-PLAIN_RELU = "plain_relu"
-
-
-def flexible_args(name: str, size: int) -> dict[str, Any]:
-    """Transformers are built for one size, unless told to take the smaller views of training too."""
-    with torch.device("meta"):
-        accepted = inspect.signature(type(timm.create_model(name))).parameters
-    flexible = {"img_size": size, "dynamic_img_size": True, "dynamic_img_pad": True}
-    return {key: value for key, value in flexible.items() if key in accepted}
-
-
-def use_plain_relu(model: Any) -> None:
-    for name, module in list(model.named_modules()):
-        if isinstance(module, StarReLU):
-            model.set_submodule(name, nn.ReLU())
-    model.pretrained_cfg[PLAIN_RELU] = True
 
 
 class DropPath(nn.Module):
@@ -53,13 +37,35 @@ class DropPath(nn.Module):
 
 
 class TimmEncoder(Encoder):
+    """A timm model without its classifier. `model_args` are all that timm needs to build it again."""
+
     def __init__(self, model: Any, size: int, model_args: dict[str, Any], pretrained: bool = True) -> None:
         config = model.pretrained_cfg
         dimensions = getattr(model, "head_hidden_size", model.num_features)
         super().__init__(size, dimensions, config["mean"], config["std"])
         self.model, self._model_args, self.pretrained = model, model_args, pretrained
-        if hasattr(model, "num_prefix_tokens") and hasattr(getattr(model, "patch_embed", None), "patch_size"):
-            self.patch_size = model.patch_embed.patch_size[0]
+        embedding: Any = getattr(model, "patch_embed", None)
+        patch_size = getattr(embedding, "patch_size", None)
+        self._is_vit = hasattr(model, "num_prefix_tokens") and isinstance(patch_size, tuple)
+        # A hybrid's tokens come from a ConvNet that sees past their patches, so a patch cannot be masked.
+        if self._is_vit and not isinstance(embedding, HybridEmbed):
+            self.patch_size = embedding.patch_size[0]
+        if config.get("fixed_input_size") and size != config["input_size"][-1] and "dynamic_img_size" not in model_args:
+            self._check_size()
+
+    def _check_size(self) -> None:
+        """Try one image, since some architectures work only at the size that they were made for."""
+        config = self.model.pretrained_cfg
+        image = torch.zeros(1, 3, self.size, self.size, device=next(self.model.parameters()).device)
+        try:
+            with torch.no_grad():
+                self.model.eval()(image)
+        except NotImplementedError:
+            pass  # a model without weights cannot run every operation
+        except (AssertionError, RuntimeError) as error:
+            remedy = f"set the backbone's `size` to {config['input_size'][-1]}"
+            raise LemonError(f"{config['architecture']} cannot take images of {self.size} pixels; {remedy}") from error
+        self.model.train()
 
     def features(self, normalised: Tensor) -> Tensor:
         features: Tensor = self.model(normalised.contiguous(memory_format=torch.channels_last))
@@ -78,18 +84,34 @@ class TimmEncoder(Encoder):
 
     def depths(self, reads: Reads) -> list[int]:
         """A ConvNet's depths are its stages, and a ViT's are its blocks."""
-        if reads == "spread-maps" and self.patch_size:
-            return [-1 - len(self.blocks()) * quarters // 4 for quarters in (3, 2, 1, 0)]
+        if reads == "spread-maps" and self._is_vit:
+            return spread_depths(len(getattr(self.model, "blocks", self.blocks())))
         return super().depths(reads)
 
     def maps(self, normalised: Tensor, depths: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
         if not hasattr(self.model, "forward_intermediates"):
             return super().maps(normalised, depths)
         pixels = normalised.contiguous(memory_format=torch.channels_last)
-        last, maps = self.model.forward_intermediates(pixels, list(depths), norm=True, output_fmt="NCHW")
-        return self.model.forward_head(last), maps
+        is_hiera = isinstance(self.model, Hiera | HieraDet)  # these have no norm for their maps
+        options = {"norm": not is_hiera, "output_fmt": "NCHW"}
+        try:
+            last, maps = self.model.forward_intermediates(pixels, indices=list(depths), **options)
+        except torch.OutOfMemoryError:
+            raise
+        except (AssertionError, AttributeError, RuntimeError) as error:
+            raise LemonError(self._why_no_maps(len(depths), error)) from error
+        return self.model(pixels) if is_hiera else self.model.forward_head(last), maps
+
+    def _why_no_maps(self, count: int, error: Exception) -> str:
+        """Explain timm's failure to give a number of feature maps."""
+        name = self.model.pretrained_cfg["architecture"]
+        if "out of range" in str(error):
+            return f"{name} has fewer than the {count} stages that the head reads; segment with the head `linear`"
+        return f"timm gives no feature maps of {name} at {self.size} pixels, so it cannot segment: {first_line(error)}"
 
     def layers(self) -> list[list[nn.Parameter]]:
+        if not hasattr(self.model, "group_matcher"):
+            return layers_around(self.blocks(), self)
         groups = group_parameters(self.model, self.model.group_matcher(coarse=False), return_values=True)
         # timm files register tokens under the head, though they enter with the patches.
         tokens = dict.fromkeys(self.model.parameters(recurse=False))
@@ -108,10 +130,10 @@ class TimmEncoder(Encoder):
         if not (blocks := self.blocks()):
             super().drop_paths(rate)
         for depth, block in enumerate(blocks):
-            own_rate = rate if self.patch_size else rate * depth / max(len(blocks) - 1, 1)
+            block_rate = rate if self._is_vit else rate * depth / max(len(blocks) - 1, 1)
             for name in DROP_PATHS:
                 if hasattr(block, name):
-                    setattr(block, name, DropPath(own_rate))
+                    setattr(block, name, DropPath(block_rate))
 
     def export(self, folder: Path) -> None:
         source = self.model.pretrained_cfg

@@ -18,8 +18,9 @@ class Saved(Backbone):
     def load(self) -> Encoder:
         if not (origin := stored_origin(self.model)) or origin.plugin == self.name:
             raise LemonError(f"{self.model}: not the folder of a plugin's backbone")
+        files = {name: self.model / str(origin.options.get(name)) for name in origin.files}
         try:
-            plugin = Backbone.create(origin.plugin, origin.options)
+            plugin = Backbone.create(origin.plugin, origin.options | files)
         except LemonError as error:
             raise LemonError(f"{self.model}: needs the package {origin.package} {origin.version}: {error}") from None
         encoder = encoder_of(plugin)

@@ -1,0 +1,238 @@
+"""timm's models: their configs, pooling and feature maps, and their downloads from a stand-in hub."""
+
+import errno
+import hashlib
+from collections import Counter
+
+import huggingface_hub
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file, save_file
+from timm.models._hub import save_for_hf
+from werkzeug import Response
+
+import lemonkit
+from lemonkit import LemonError
+from lemonkit.plugins.backbones import Backbone
+from servers import serving
+
+IMAGE = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+DINOV3 = "vit_small_patch16_dinov3"
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def use_hub(tmp_path, monkeypatch):
+    """Point the hub's client at an address, with an empty cache and no waiting between tries."""
+
+    def use_hub(url):
+        constants = huggingface_hub.constants
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setattr("time.sleep", lambda _: None)
+        monkeypatch.setenv("LEMON_WEIGHTS", str(tmp_path / "brought"))
+        huggingface_hub.close_session()
+
+    yield use_hub
+    huggingface_hub.close_session()
+
+
+def hub_of(folder):
+    """Answer as a hub on which every repository holds this folder's files."""
+
+    def answer(request):
+        file = folder / request.path.rpartition("/")[2]
+        if not file.is_file():
+            return Response(status=404, headers={"X-Error-Code": "EntryNotFound"})
+        content = file.read_bytes()
+        return Response(content, headers={"X-Repo-Commit": "a" * 40, "ETag": hashlib.sha1(content).hexdigest()})
+
+    return answer
+
+
+def encoder(name, **options):
+    return Backbone.named(str(name), dict.fromkeys(("timm", "random", "file"), options)).load().eval()
+
+
+@torch.no_grad()
+def tokens_of(model):
+    config = model.pretrained_cfg
+    normalised = torch.tensor((IMAGE / 255 - config["mean"]) / config["std"]).permute(2, 0, 1).float()
+    return model.eval().forward_features(normalised[None])
+
+
+@pytest.mark.parametrize("source", ["hub", "folder"])
+def test_an_export_keeps_the_model_args_of_its_source(tmp_path, use_hub, source):
+    model_args = {"num_heads": 4, "depth": 2, "img_size": 64, "num_classes": 3}
+    model = timm.create_model("test_vit", **model_args)
+    (tmp_path / "source").mkdir()
+    save_for_hf(model, tmp_path / "source", model_args=model_args, safe_serialization=True)
+    with serving(hub_of(tmp_path / "source")) as url:
+        use_hub(url)
+        first = encoder("timm:hf-hub:lab/model" if source == "hub" else tmp_path / "source", size=64)
+    first.export(tmp_path)
+    for loaded in first, encoder(tmp_path):
+        np.testing.assert_allclose(loaded.embed([IMAGE]), tokens_of(model)[:, 0], atol=1e-5)
+
+
+def test_a_classifiers_folder_that_lacks_a_tensor_is_refused(tmp_path):
+    save_for_hf(timm.create_model("test_vit"), tmp_path, safe_serialization=True)
+    weights = load_file(tmp_path / "model.safetensors")
+    del weights["blocks.0.attn.qkv.weight"]
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(LemonError, match="cannot load the backbone"):
+        encoder(tmp_path)
+
+
+def test_dinov3_gives_its_class_token_from_every_source_unless_told_otherwise(tmp_path, monkeypatch):
+    model = timm.create_model(DINOV3)
+    (folder := tmp_path / "folder").mkdir()
+    save_for_hf(model, folder, safe_serialization=True)
+    file = tmp_path / f"{DINOV3}.lvd1689m.safetensors"
+    save_file(model.state_dict(), file)
+    monkeypatch.setenv("LEMON_WEIGHTS", str(tmp_path))
+    tokens = tokens_of(model)
+    for name in f"timm:{DINOV3}", folder, file:
+        np.testing.assert_allclose(encoder(name, size=64).embed([IMAGE]), tokens[:, 0], atol=1e-4)
+        averaging = encoder(name, size=64, pooling="avg")
+        averaging.export(tmp_path)
+        for loaded in averaging, encoder(tmp_path):
+            np.testing.assert_allclose(loaded.embed([IMAGE]), tokens[:, 5:].mean(1), atol=1e-4)
+
+
+def test_an_export_that_names_no_pooling_keeps_the_mean_that_it_was_trained_with(tmp_path):
+    averaging = encoder(f"random:{DINOV3}", size=64, pooling="avg")
+    averaging.export(tmp_path)
+    assert "global_pool" not in (tmp_path / "config.json").read_text()
+    assert "pooling" not in Backbone.named(str(tmp_path)).settings()
+    np.testing.assert_array_equal(encoder(tmp_path).embed([IMAGE]), averaging.embed([IMAGE]))
+
+
+def test_the_mean_of_patches_keeps_a_vits_final_norm(tmp_path):
+    model = timm.create_model("test_vit", img_size=64)
+    torch.nn.init.uniform_(model.norm.weight)
+    save_for_hf(model, tmp_path, model_args={"img_size": 64}, safe_serialization=True)
+    found = encoder(tmp_path, size=64, pooling="avg").embed([IMAGE])
+    np.testing.assert_allclose(found, tokens_of(model)[:, 1:].mean(1), atol=1e-5)
+    with pytest.raises(LemonError, match="test_resnet has no choice between a class token and the mean"):
+        encoder("random:test_resnet", pooling="token")
+
+
+def test_a_stored_key_changes_only_where_the_features_have():
+    def options(name, **changes):
+        return Backbone.named(name, {"timm": changes, "random": changes}).record()["options"]
+
+    assert options("dinov2-small") == {}
+    assert options("random:test_vit") == {"model": "test_vit", "size": 224}
+    assert options("timm:resnet18") == {"model": "resnet18", "size": None, "pretrained": True}
+    assert options(f"timm:{DINOV3}", pooling="avg") == {"model": DINOV3, "size": None, "pretrained": True}
+    assert options(f"timm:{DINOV3}")["pooling"] == options(f"random:{DINOV3}")["pooling"] == "token"
+
+
+@pytest.mark.parametrize(("size", "side"), [(64, 2), (100, 4)])
+def test_a_hybrid_vit_gives_the_grid_of_its_tokens(size, side):
+    hybrid = encoder("random:vit_small_r26_s32_224", size=size)
+    pixels, depths = hybrid.pixels([IMAGE]), hybrid.depths("spread-maps")
+    assert [12 + depth for depth in depths] == [2, 5, 8, 11]
+    features, maps = hybrid.outputs(pixels, depths)
+    assert {layer.shape for layer in maps.values()} == {(1, 384, side, side)}
+    tokens = hybrid.model.forward_features(hybrid.normalise(pixels))
+    torch.testing.assert_close(maps[-1].flatten(2).mT, tokens[:, 1:], atol=1e-4, rtol=0)
+    torch.testing.assert_close(features, hybrid(pixels))
+
+
+@pytest.mark.parametrize("architecture", ["xcit_nano_12_p16_224", "hiera_tiny_224", "poolformer_s12"])
+def test_other_families_give_maps_and_layers(architecture):
+    network = encoder(f"random:{architecture}")
+    pixels = network.pixels([IMAGE])
+    with torch.no_grad():
+        features, maps = network.outputs(pixels, network.depths("spread-maps"))
+        torch.testing.assert_close(features, network(pixels))
+    assert [layer.shape[2] == layer.shape[3] for layer in maps.values()] == [True] * 4
+    assert len(network.layers()) > 4
+    assert Counter(parameter for layer in network.layers() for parameter in layer) == Counter(network.parameters())
+
+
+def test_what_an_architecture_cannot_do_is_refused():
+    network = encoder("random:efficientvit_m0")
+    with pytest.raises(LemonError, match="efficientvit_m0 has fewer than the 4 stages"):
+        network.outputs(network.pixels([IMAGE]), network.depths("spread-maps"))
+    with pytest.raises(LemonError, match="cannot take images of 224 pixels; set the backbone's `size` to 240"):
+        encoder("random:crossvit_tiny_240")
+
+
+@pytest.mark.parametrize("settings", [{}, {"pretrain.backbone": "timm:test_vit", "backbone.timm.pretrained": False}])
+def test_adapt_trains_every_layer_of_random_weights_at_a_rate_that_can_learn(settings):
+    settings = {"pretrain.backbone": "random:test_vit"} | settings
+    options = lemonkit.load_recipe("adapt", settings, device="cpu").pretrain
+    assert (options.frozen_layers, options.heads_first, options.layer_decay) == (0, 0, 1)
+    assert options.learning_rate >= 5e-4
+    chosen = lemonkit.load_recipe("adapt", settings | {"pretrain.learning_rate": 2e-5}, device="cpu").pretrain
+    assert chosen.learning_rate == 2e-5
+
+
+def test_adapt_stays_gentle_with_trained_weights(tmp_path):
+    encoder("random:test_vit").export(tmp_path)
+    for backbone in "dinov2-small", "timm:resnet18", str(tmp_path):
+        options = lemonkit.load_recipe("adapt", {"pretrain.backbone": backbone}, device="cpu").pretrain
+        assert (options.learning_rate, options.frozen_layers) == (1e-5, 0.5)
+
+
+@pytest.mark.parametrize("name", ["timm:test_vit.r160_in1k", "timm:hf-hub:lab/model"])
+@pytest.mark.parametrize(
+    ("status", "code", "cause"),
+    [
+        (403, "GatedRepo", "the model is gated; accept its terms at http://127"),
+        (404, "RepoNotFound", "the hub has no such model"),
+        (407, None, "the proxy asks for a password"),
+        (429, None, "answered 429.*try again later"),
+        (503, None, "answered 503.*try again later"),
+        (200, None, "the answer is not the hub's"),
+    ],
+)
+def test_a_refused_download_names_its_cause(use_hub, name, status, code, cause):
+    with serving(lambda _: Response(status=status, headers={"X-Error-Code": code} if code else {})) as url:
+        use_hub(url)
+        with pytest.raises(LemonError, match=cause):
+            encoder(name)
+
+
+def test_a_hub_out_of_reach_is_told_from_offline_mode(use_hub, monkeypatch):
+    with serving(Response) as url:
+        use_hub(url)
+    with pytest.raises(LemonError, match=r"the hub cannot be reached.*refused.*save it as"):
+        encoder("timm:test_vit.r160_in1k")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(LemonError, match="HF_HUB_OFFLINE is set"):
+        encoder("timm:test_vit.r160_in1k")
+
+
+def test_a_proxy_that_refuses_is_named(use_hub, monkeypatch):
+    with serving(lambda _: Response(status=403)) as url:
+        for name in "https_proxy", "HTTPS_PROXY":
+            monkeypatch.setenv(name, url)
+        for name in "no_proxy", "NO_PROXY":
+            monkeypatch.delenv(name, raising=False)
+        use_hub(url.replace("http:", "https:"))
+        with pytest.raises(LemonError, match=r"the proxy refuses \(403"):
+            encoder("timm:test_vit.r160_in1k")
+
+
+def test_a_full_disk_is_named(tmp_path, use_hub, monkeypatch):
+    def fill_the_disk(*_arguments, **_options):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "model.safetensors").write_text("weights")
+    monkeypatch.setattr("huggingface_hub.file_download.http_get", fill_the_disk)
+    with serving(hub_of(tmp_path)) as url:
+        use_hub(url)
+        with pytest.raises(LemonError, match=r"the disk of .*cache is full"):
+            encoder("timm:test_vit.r160_in1k")
