@@ -85,15 +85,15 @@ def curate(
     """Add videos, images, or folders of them, to the data set at `output`.
 
     `table` gives files their cases, titles and procedures. `case_pattern` finds a case's name in a path.
-    With no `recipe`, a data set that exists keeps its settings.
+    With no `recipe`, a data set that exists keeps its settings. With no inputs, it is brought up to date and mended.
     """
     if world_size() > 1:
         raise LemonError("only pretraining runs under torchrun; curate first, then launch `lemon pretrain`")
     recipe = (recipe or load_recipe(continuing=output)).given(table=table, case_pattern=case_pattern)
     for name in sorted({name for name, options in recipe.filter.items() if options} - set(recipe.curate.filters)):
         notice(f"The filter {name!r} has options, but is off; --filter {name} adds it.")
-    plan = recipe.curation(), recipe.device, recipe.execution
-    return curate_videos(paths(inputs), Path(output), *plan, *recipe.run.catalogue())
+    curation, catalogue = recipe.curation(), recipe.run.catalogue()
+    return curate_videos(paths(inputs), Path(output), curation, recipe.device, recipe.execution, *catalogue)
 
 
 def pretrain(

@@ -8,6 +8,7 @@ import pytest
 import lemonkit
 import miniatures
 from commands import QUICK_EVALUATION, as_options, error_of, evaluate, files_of, lemon
+from lemonkit.builtin.backbones.encoder import TimmEncoder
 from lemonkit.builtin.heads.linear import Linear
 from lemonkit.evaluation import load_head
 from lemonkit.plugins.backbones import Encoder
@@ -144,11 +145,23 @@ def test_a_head_with_paths_among_its_options_loads_after_they_and_it_have_moved(
     assert "QUIXLEY" not in (head / "head.json").read_text()
 
 
+def test_dpt_learns_on_a_hybrid_vit(data):
+    settings = {"evaluate.heads": ["dpt"], "backbone.random.size": 64}
+    result = evaluate("kvasir-seg", data / "masks", settings, "random:vit_small_r26_s32_224")
+    assert result.scores[0].backbones["random:vit_small_r26_s32_224"].value > 0.8
+
+
 @pytest.mark.parametrize("finetune", [False, True])
 def test_a_backbone_without_the_maps_that_a_head_reads_is_refused(data, finetune):
     settings = {"evaluate.heads": ["dpt"], "evaluate.finetune": finetune, "backbone.random.size": 224}
-    with pytest.raises(lemonkit.LemonError, match="'dpt' reads 4 feature maps, which random:pit_ti_224 cannot give"):
+    with pytest.raises(lemonkit.LemonError, match="pit_ti_224 has fewer than the 4 stages"):
         evaluate("kvasir-seg", data / "masks", settings, "random:pit_ti_224")
+
+
+def test_a_backbone_that_fails_to_give_maps_is_named_with_the_head(data, monkeypatch):
+    monkeypatch.setattr(TimmEncoder, "maps", lambda *_: [][0])
+    with pytest.raises(lemonkit.LemonError, match="'dpt' reads 4 feature maps, which random:test_vit cannot give"):
+        evaluate("kvasir-seg", data / "masks", {"evaluate.heads": ["dpt"]})
 
 
 def test_a_folder_search_for_embedding_skips_bins_and_thumbnails_and_names_other_files(tmp_path):

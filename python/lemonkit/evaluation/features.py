@@ -67,6 +67,8 @@ class Extractor:
         image = torch.zeros(1, 3, encoder.size, encoder.size, device=encoder.mean.device)
         try:
             encoder.maps(image, sorted(set(depths)))
+        except LemonError:
+            raise
         except Exception as error:  # each of timm's families fails in its own way
             need = f"the head {head!r} reads {counted(len(depths), 'feature map')}, which {self.label} cannot give"
             raise LemonError(f"{need} ({first_line(error)}); choose another head or backbone") from error
