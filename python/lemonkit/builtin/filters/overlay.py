@@ -6,26 +6,31 @@ import cv2
 import numpy as np
 from pydantic import Field
 
+from lemonkit.builtin.filters.views import distinct_views
 from lemonkit.images import Picture
 from lemonkit.plugins.filters import Mask, MaskFilter
 
-PERSISTENCE = 0.7  # the share of the examples that must have an edge
-LEAST_EXAMPLES = 4  # with fewer, any sharp edge seems to last
+PERSISTENCE = 0.7  # the fraction of the views that must have an edge
+MIN_VIEWS = 4  # that must have it; in fewer, glints coincide by chance
 LEAST_EDGE_PIXELS = 16
 EDGE_WIDTH = 2
 
 
 class StaticOverlay(MaskFilter):
-    """Tissue moves, if only with the pulse. Sharp strokes that keep their very pixels were drawn."""
+    """Sharp strokes that keep their very pixels while the view changes were drawn.
+
+    A video whose view hardly changes is left to the filters that look at each frame, as an image is.
+    """
 
     contrast: float = Field(48.0, gt=0, le=255)
 
     def narrow(self, examples: Sequence[Picture], mask: Mask) -> Mask:
-        if len(examples) < LEAST_EXAMPLES:
+        views = distinct_views(examples, mask)
+        if len(views) < MIN_VIEWS:
             return mask
         unit = max(3, min(mask.shape) // 80)
         # A letter has edges that face all four ways. An outline, such as the picture's rim, has not.
-        sides = [edges for axis in (0, 1) for edges in self._lasting_edges(examples, axis)]
+        sides = [edges for axis in (0, 1) for edges in self._lasting_edges(views, axis)]
         lettering = np.logical_and.reduce([_grow(side, 2 * unit, 2 * unit) for side in sides])
         strokes = np.logical_or.reduce(sides) & lettering
 
@@ -42,7 +47,8 @@ class StaticOverlay(MaskFilter):
             step = EDGE_WIDTH * np.gradient(example.astype(np.float32), axis=axis)
             rising += step > self.contrast
             falling += step < -self.contrast
-        return [(counts >= PERSISTENCE * len(examples)).any(axis=2) for counts in (rising, falling)]
+        min_count = max(PERSISTENCE * len(examples), MIN_VIEWS)
+        return [(counts >= min_count).any(axis=2) for counts in (rising, falling)]
 
 
 def _grow(mask: Mask, across: int, down: int) -> Mask:
