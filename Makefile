@@ -5,6 +5,8 @@ export VIRTUAL_ENV := $(CURDIR)/.venv
 export PYO3_PYTHON := $(BIN)/python
 export LEMON_TEST_DATA ?= $(abspath ../shared/data)
 PYTHON ?= python3
+# For planting names in many scripts. Pillow shapes them with FriBiDi.
+FONTS := fonts-dejavu-core fonts-freefont-ttf fonts-liberation fonts-wqy-microhei libfribidi0
 
 .PHONY: setup demo lint test bench wheel installs lock
 
@@ -29,7 +31,7 @@ lint: setup
 	env cargo clippy --locked --package lemon_core --no-default-features -- --deny warnings
 
 test: lint
-	@scripts/install-system-packages $(PYTHON) chromium fonts-dejavu-core fonts-liberation tesseract-ocr
+	@scripts/install-system-packages $(PYTHON) chromium tesseract-ocr $(FONTS)
 	env cargo test --locked --workspace --exclude lemon_core
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 

@@ -1,5 +1,6 @@
 """A rectangle at any angle, around a line of text."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -39,6 +40,19 @@ class Strip:
     def grown(self, along: float, across: float) -> Self:
         """By so much on each side."""
         return replace(self, length=self.length + 2 * along, height=self.height + 2 * across)
+
+    def extended(self, distance: float) -> Self:
+        """Lengthen it at its far end, or at its near end if the distance is negative."""
+        return self._slid(distance / 2, self.length + abs(distance))
+
+    def past_end(self, distance: float) -> Self:
+        """Return the stretch that `extended` would add."""
+        return self._slid((math.copysign(self.length, distance) + distance) / 2, abs(distance))
+
+    def _slid(self, distance: float, length: float) -> Self:
+        """Move its centre along its direction, and give it a new length."""
+        x, y = self.centre + distance * self._axes[0]
+        return replace(self, centre=(float(x), float(y)), length=length)
 
     def cut_from(self, picture: Picture) -> Picture:
         """What it covers, turned level."""
