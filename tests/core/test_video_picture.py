@@ -23,7 +23,7 @@ def test_red_stays_the_same_red(tmp_path, matrix, levels, layout, size):
     assert np.abs(lc.frames_at(path, [0], size)[0].pixels.astype(int) - TISSUE).max() <= 4
 
 
-@pytest.mark.parametrize("turn", [(0, 1, -1, 0), (-1, 0, 0, -1), (0, -1, 1, 0)])
+@pytest.mark.parametrize("turn", [(0, 1, -1, 0), (-1, 0, 0, -1), (0, -1, 1, 0), (-1, 0, 0, 1), (0, 1, 1, 0)])
 def test_rotation_matches_ffmpeg(tmp_path, turn):
     def matrix(a, b, c, d):
         return struct.pack(">9i", a << 16, b << 16, 0, c << 16, d << 16, 0, 0, 0, 1 << 30)
@@ -34,7 +34,9 @@ def test_rotation_matches_ffmpeg(tmp_path, turn):
     info = lc.probe(path)
     assert (info.width, info.height) == ((WIDTH, HEIGHT) if turn[0] else (HEIGHT, WIDTH))
     expected = reference_frames(path, info.width, info.height)[0]
-    assert np.abs(lc.frames_at(path, [0])[0].pixels.astype(int) - expected).mean() < 2
+    # Given a size, the reader takes the header's word and does not analyse the streams.
+    for size in None, (info.width, info.height):
+        assert np.abs(lc.frames_at(path, [0], size)[0].pixels.astype(int) - expected).mean() < 2
 
 
 def test_wide_pixels_are_made_square(tmp_path):
@@ -57,7 +59,7 @@ def test_interlaced_video_counts_frames_not_fields(tmp_path, name, coding):
         numbered(tmp_path / name, "-pix_fmt yuv420p -g 10 -vf setfield=tff -flags +ildct+ilme", count=50)
     else:
         (tmp_path / "raw.h264").write_bytes(field_coded_h264(50))
-        ffmpeg("-i", tmp_path / "raw.h264", "-c", "copy", "-bsf:v", "setts=ts=N*1800", tmp_path / name)
+        ffmpeg("-i", tmp_path / "raw.h264", "-c", "copy", "-bsf:v", "setts=ts=N*DURATION", tmp_path / name)
     assert lc.probe(tmp_path / name).fps == pytest.approx(25)
     assert lc.scan(tmp_path / name).frames == 50
     assert [number_of(frame.pixels) for frame in lc.sample_frames(tmp_path / name, fps=25)] == list(range(50))

@@ -133,6 +133,8 @@ def bytes_read():
 
 
 def test_packed_b_frames_come_in_ffmpegs_order(tmp_path):
+    if b"libxvid" not in ffmpeg("-encoders"):
+        pytest.skip("this ffmpeg command has no Xvid encoder")
     path = numbered(tmp_path / "clip.avi", "-c:v libxvid -g 20 -bf 2 -q:v 4")
     numbers = [number_of(frame.pixels) for frame in lc.sample_frames(path, fps=25, tolerance=0.01)]
     assert numbers == [number_of(frame) for frame in reference_frames(path)]

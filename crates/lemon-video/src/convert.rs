@@ -1,6 +1,6 @@
 //! Turns a decoded frame into an upright RGB picture of the wanted size.
 
-use std::ptr::{NonNull, null, null_mut};
+use std::ptr::{NonNull, null_mut};
 
 use ffmpeg_next::ffi::{self, AVColorRange, AVColorSpace, AVPixelFormat};
 use ffmpeg_next::format::Pixel;
@@ -10,6 +10,9 @@ use lemon_image::{Image, Orientation};
 
 use crate::halve::{Plane, halve};
 use crate::{Error, Result};
+
+/// In swscale's units: 256ths of a row of pixels, from the top.
+const CHROMA_ON_LOWER_ROW: i64 = 256;
 
 /// All that a scaler depends on. Any of it can change in mid-stream.
 #[derive(Clone, Copy, PartialEq)]
@@ -160,23 +163,33 @@ struct Scaler {
 
 impl Scaler {
     fn new(source: Layout, output: &Video) -> Result<Self> {
-        // SAFETY: FFmpeg checks the sizes and formats, and the optional arguments may be null.
-        let context = unsafe {
-            ffi::sws_getContext(
-                source.width,
-                source.height,
-                source.format,
-                output.width() as i32,
-                output.height() as i32,
-                output.format().into(),
-                Flags::BILINEAR.bits(),
-                null_mut(),
-                null_mut(),
-                null(),
-            )
+        let mut options = vec![
+            (c"srcw", i64::from(source.width)),
+            (c"srch", i64::from(source.height)),
+            (c"src_format", source.format as i64),
+            (c"dstw", i64::from(output.width())),
+            (c"dsth", i64::from(output.height())),
+            (c"dst_format", AVPixelFormat::from(output.format()) as i64),
+            (c"sws_flags", i64::from(Flags::BILINEAR.bits())),
+        ];
+        if stretches_only_chroma_rows(source, output) {
+            // Here swscale before FFmpeg 8 rounds its weights as if each row of colour lay on the
+            // lower of its two rows of pixels. Saying that it does makes all releases agree.
+            options.push((c"src_v_chr_pos", CHROMA_ON_LOWER_ROW));
+        }
+        // SAFETY: no preconditions; the result is null or a context that we own.
+        let context = NonNull::new(unsafe { ffi::sws_alloc_context() }).expect("out of memory");
+        let scaler = Self { context, source };
+        // SAFETY: the context is ours, FFmpeg checks the values, and the filters may be null.
+        let is_ready = unsafe {
+            let context = context.as_ptr();
+            options.iter().all(|(name, value)| {
+                ffi::av_opt_set_int(context.cast(), name.as_ptr(), *value, 0) >= 0
+            }) && ffi::sws_init_context(context, null_mut(), null_mut()) >= 0
         };
-        let context = NonNull::new(context)
-            .ok_or_else(|| Error::Unreadable("its pixel format cannot be converted".into()))?;
+        if !is_ready {
+            return Err(Error::Unreadable("its pixel format cannot be converted".into()));
+        }
         if output.format() == Pixel::RGB24 {
             let full_range = i32::from(source.range == AVColorRange::AVCOL_RANGE_JPEG);
             // SAFETY: the context is valid; an unknown matrix yields the BT.601 table.
@@ -186,8 +199,15 @@ impl Scaler {
                 ffi::sws_setColorspaceDetails(context, table, full_range, table, 1, 0, unit, unit);
             }
         }
-        Ok(Self { context, source })
+        Ok(scaler)
     }
+}
+
+/// Whether 4:2:0 goes to RGB of the same height, so that only its colour needs more rows.
+fn stretches_only_chroma_rows(source: Layout, output: &Video) -> bool {
+    let is_420 = Pixel::from(source.format).descriptor().is_some_and(|d| d.log2_chroma_h() == 1);
+    let keeps_height = source.height == output.height() as i32;
+    is_420 && keeps_height && source.height % 2 == 0 && output.format() == Pixel::RGB24
 }
 
 impl Drop for Scaler {

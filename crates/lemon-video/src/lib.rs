@@ -21,6 +21,7 @@ mod keyframes;
 mod plan;
 mod probe;
 mod read;
+mod rotation;
 mod scan;
 mod source;
 mod storyboard;

@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use ffmpeg_next::codec::packet::side_data;
 use ffmpeg_next::ffi::AVFieldOrder::{AV_FIELD_PROGRESSIVE, AV_FIELD_UNKNOWN};
 use ffmpeg_next::{Rational, decoder, ffi};
 use lemon_image::Orientation;
 
 use crate::demux::{Demuxer, Depth};
 use crate::error::merge;
+use crate::rotation::orientation;
 use crate::source::Source;
 use crate::{Damage, Error, MAX_SIDE, Result};
 
@@ -89,11 +89,16 @@ pub(crate) fn describe(demuxer: &Demuxer) -> Result<Info> {
     } else {
         demuxer.input.duration().max(0) as f64 / f64::from(ffi::AV_TIME_BASE)
     };
+    let mut rates = [stream.avg_frame_rate(), stream.rate()];
+    if demuxer.is_any(&["dv"]) {
+        // From FFmpeg 6.1 on, the mean rate of a DV file is that of its clock, 60,000.
+        rates.reverse();
+    }
     Ok(Info {
         width,
         height,
         duration,
-        fps: first_positive([stream.avg_frame_rate(), stream.rate()]).unwrap_or(25.0),
+        fps: first_positive(rates).unwrap_or(25.0),
         codec: codec.name().into(),
         container: demuxer.input.format().name().split(',').take(1).collect(),
         interlaced: !matches!(parameters.field_order, AV_FIELD_PROGRESSIVE | AV_FIELD_UNKNOWN),
@@ -103,18 +108,4 @@ pub(crate) fn describe(demuxer: &Demuxer) -> Result<Info> {
 
 fn first_positive(ratios: [Rational; 2]) -> Option<f64> {
     ratios.into_iter().find(|r| r.numerator() > 0 && r.denominator() > 0).map(f64::from)
-}
-
-/// The display matrix maps a stored point (x, y) to (a x + c y, b x + d y).
-fn orientation(demuxer: &Demuxer) -> Orientation {
-    let stream = demuxer.stream();
-    let matrix = stream.side_data().find(|data| data.kind() == side_data::Type::DisplayMatrix);
-    let Some([a, b, _, c, d, ..]) = matrix.as_ref().map(|data| data.data().as_chunks::<4>().0)
-    else {
-        return Orientation::default();
-    };
-    let [a, b, c, d] = [a, b, c, d].map(|bytes| i32::from_ne_bytes(*bytes));
-    let transpose = b.unsigned_abs() > a.unsigned_abs();
-    let (x, y) = if transpose { (c, b) } else { (a, d) };
-    Orientation { transpose, flip_x: x < 0, flip_y: y < 0 }
 }

@@ -26,9 +26,7 @@ pub(crate) fn quick(mut demuxer: Demuxer, fps: f64, stop: &AtomicBool) -> Result
     let in_file = |entry: ffi::AVIndexEntry| {
         entry.pos + i64::from(entry.size()) <= demuxer.source.length as i64
     };
-    // A fragmented MP4 declares no frames, and keeps its tables among them.
-    let tabled = demuxer.is_any(&["mov"]) && demuxer.stream().frames() > 0;
-    if !tabled || demuxer.is_mpeg_1_or_2() || !demuxer.table().all(in_file) {
+    if !is_tabled_mp4(&demuxer) || demuxer.is_mpeg_1_or_2() || !demuxer.table().all(in_file) {
         return thorough(demuxer, fps, stop);
     }
     demuxer.ignore_other_streams();
@@ -111,7 +109,17 @@ fn list(
     Ok(packets)
 }
 
-fn finish(demuxer: &Demuxer, packets: Vec<Entry>, fps: f64) -> Result<Index> {
+/// A fragmented MP4 declares no frames, and keeps its tables among them.
+fn is_tabled_mp4(demuxer: &Demuxer) -> bool {
+    demuxer.is_any(&["mov"]) && demuxer.stream().frames() > 0
+}
+
+fn finish(demuxer: &Demuxer, mut packets: Vec<Entry>, fps: f64) -> Result<Index> {
+    if is_tabled_mp4(demuxer) && packets.iter().any(|entry| entry.pts != entry.dts) {
+        // With B-frames the table does not say how long a frame is shown. FFmpeg 8 gives the time
+        // to the next packet's decoding instead, and older releases give none.
+        packets.iter_mut().for_each(|entry| entry.duration = 0);
+    }
     let reorders = demuxer.parameters().video_delay > 0;
     let invented_times =
         demuxer.is_any(&["avi", "asf", "h264", "hevc"]) && !demuxer.is_mpeg_1_or_2();

@@ -1,0 +1,31 @@
+"""Values that FFmpeg's releases disagree on, and that lemon_core must not. scripts/check_ffmpeg.py tries the others."""
+
+import numpy as np
+import pytest
+
+import lemon_core as lc
+from clips import X264, ffmpeg, numbered
+
+
+def test_the_last_frame_of_a_variable_rate_mp4_lasts_the_mean_time(tmp_path):
+    slow_after_50 = "-vf setpts=if(lt(N\\,50)\\,N\\,50+(N-50)*5)/25/TB -vsync vfr"
+    path = numbered(tmp_path / "clip.mp4", f"{X264} -bf 3 -x264-params b-adapt=0 {slow_after_50}", count=60)
+    last_time = 2 + 9 / 5
+    assert lc.scan(path).duration == pytest.approx(last_time + 1 / lc.probe(path).fps)
+    assert len(list(lc.sample_frames(path, fps=1))) == 4
+
+
+def test_a_dv_file_has_its_frame_rate(tmp_path):
+    assert lc.probe(numbered(tmp_path / "clip.dv", "-target ntsc-dv", count=25)).fps == pytest.approx(30000 / 1001)
+
+
+def test_rows_of_colour_are_blended_alike(tmp_path):
+    luma = np.full((16, 16), 128, np.uint8)
+    blue = np.full((8, 8), 128, np.uint8)
+    red = np.repeat(np.array([100, 160], np.uint8), 4 * 8)
+    source = "-f rawvideo -pix_fmt yuv420p -s 16x16 -i - -c:v ffv1"
+    ffmpeg(*source.split(), tmp_path / "clip.mkv", stdin=luma.tobytes() + blue.tobytes() + red.tobytes())
+    column = lc.frames_at(tmp_path / "clip.mkv", [0], (24, 16))[0].pixels[:, 12, 0].astype(int)
+    upper, lower = column[0], column[-1]
+    assert lower - upper > 80
+    assert column[7:10] == pytest.approx([upper, (upper + lower) / 2, lower], abs=2)
