@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from lemonkit.plugins.scaffold import new_plugin
     from lemonkit.prediction import embed, export_onnx, predict
     from lemonkit.recipes import load_recipe
-    from lemonkit.upkeep import apply_verdicts, export, fit, review, withdraw
+    from lemonkit.upkeep import apply_verdicts, export, fit, migrate, review, withdraw
 
 __all__ = [
     "LemonError",
@@ -33,6 +33,7 @@ __all__ = [
     "fit",
     "inspect",
     "load_recipe",
+    "migrate",
     "new_plugin",
     "open_dataset",
     "plan_ablation",
@@ -52,7 +53,7 @@ _HOMES = {"open_dataset": "dataset", "load_recipe": "recipes", "run_demo": "demo
 _HOMES |= dict.fromkeys(("ablate", "plan_ablation"), "ablation")
 _HOMES |= dict.fromkeys(("plan_curation", "plan_pretraining", "plan_run"), "planning")
 _HOMES |= dict.fromkeys(("embed", "export_onnx", "predict"), "prediction")
-_HOMES |= dict.fromkeys(("apply_verdicts", "export", "fit", "review", "withdraw"), "upkeep")
+_HOMES |= dict.fromkeys(("apply_verdicts", "export", "fit", "migrate", "review", "withdraw"), "upkeep")
 
 
 def __getattr__(name: str) -> Any:

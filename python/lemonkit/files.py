@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -156,9 +156,19 @@ def private_folder(folder: Path) -> Path:
 def make_private_folder(folder: Path) -> Path:
     """Create a folder's private folder, which only its owner can enter, and return it."""
     private = private_folder(folder)
-    if not (private / PRIVATE_MANIFEST).exists():
-        private.parent.mkdir(parents=True, exist_ok=True)
-        private.mkdir(mode=0o700, exist_ok=True)
+    if private.exists() and not os.access(private, os.R_OK | os.W_OK | os.X_OK):
+        raise LemonError(f"{private}: only its owner can change {folder}; to work on a copy, copy that folder alone")
+    if (private / PRIVATE_MANIFEST).exists():
+        return private
+    if private.exists() and any(not entry.name.startswith(".") for entry in private.iterdir()):
+        raise LemonError(f"{private}: is needed for the private data of {folder}, and holds other files; rename it")
+    try:
+        private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise LemonError(
+            f"{private}: cannot be made ({error.strerror}); the private data goes beside {folder}"
+        ) from None
+    with suppress(PermissionError):  # some file systems have no modes
         private.chmod(0o700)
-        write_json(private / PRIVATE_MANIFEST, {"format": 1})
+    write_json(private / PRIVATE_MANIFEST, {"format": 1})
     return private

@@ -1,6 +1,7 @@
-"""What is done to a data set once it is curated: review, refitting, export and withdrawal."""
+"""What is done to a data set once it is curated: review, refitting, export, withdrawal and migration."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,19 +9,21 @@ from lemonkit.curation import (
     Embedder,
     Export,
     FolderExamples,
+    ImageExporter,
     ReviewedExamples,
+    VideoExporter,
     Withdrawal,
     curate_videos,
-    export_images,
-    export_videos,
-    withdraw_case,
+    update_export,
+    withdraw_cases,
 )
-from lemonkit.dataset import Dataset, is_dataset, open_as_stored, open_dataset, read_sources, stored_settings
+from lemonkit.dataset import Dataset, is_dataset, migrate_dataset, open_as_stored, open_dataset, stored_settings
 from lemonkit.errors import LemonError
 from lemonkit.files import AnyPath
-from lemonkit.plugins.filters import Filter
+from lemonkit.plugins.filters import Filter, RegionFilter
 from lemonkit.recipes import Recipe, load_recipe
 from lemonkit.report import serve_review
+from lemonkit.training import choose_device
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Fitted:
 
 def review(dataset: AnyPath, *, port: int = 0, browser: bool = True, device: str = "auto") -> Dataset:
     """Serve the review page until it is finished or interrupted, then apply the verdicts."""
-    serve_review(open_as_stored(Path(dataset)), port, browser)
+    serve_review(migrate(dataset), port, browser)
     stored = open_as_stored(Path(dataset))
     return stored if stored.is_current else apply_verdicts(dataset, device=device)
 
@@ -43,8 +46,6 @@ def apply_verdicts(dataset: AnyPath, *, device: str = "auto") -> Dataset:
     """Curate a data set again with its own settings, so that its frames follow the verdicts."""
     path = Path(dataset)
     recipe = _recipe_of(path, device)
-    if not read_sources(path)[0]:
-        raise LemonError(f"{path}: verdicts can only be applied where its sources.parquet is")
     return curate_videos([], path, recipe.curation(), recipe.device, recipe.execution)
 
 
@@ -52,20 +53,41 @@ def fit(source: AnyPath, name: str = "inside", output: AnyPath | None = None, re
     """Fit a filter to labelled folders, or to a data set's verdicts.
 
     With no `output`, the weights are kept in the data set, and its curation uses them from now on.
+    With no `recipe`, a data set's filter has the options that it was curated with.
     """
-    path, recipe = Path(source), recipe or load_recipe()
+    path = Path(source)
+    recipe = recipe or load_recipe(continuing=path)
     part: Filter = recipe.part(Filter, name).on(recipe.device)
+    if is_dataset(path) and output:
+        return Fitted(Path(output), _fit_to_verdicts(part, open_as_stored(path), Path(output), recipe.seed), None)
     if is_dataset(path):
-        dataset = open_as_stored(path)
-        if part.embedder not in (None, dataset.recipe["embedder"]["name"]):
-            raise LemonError(f"{path}: was not embedded with {part.embedder}, which the filter {name!r} needs")
-        weights = Path(output) if output else dataset.review.weights(name)
-        figures = part.fit(ReviewedExamples(dataset, recipe.seed), weights, recipe.seed)
-        return Fitted(weights, figures, None if output else apply_verdicts(path, device=recipe.device))
+        return _fit_and_curate(part, migrate(path), recipe)
     examples = FolderExamples(path, Embedder(recipe.curation().embedder, recipe.device))
     if not output or Path(output).is_dir():
         raise LemonError("name the file for the weights with -o")
     return Fitted(Path(output), part.fit(examples, Path(output), recipe.seed), None)
+
+
+def _fit_to_verdicts(part: Filter, dataset: Dataset, weights: Path, seed: int) -> dict[str, float]:
+    if part.embedder not in (None, dataset.recipe["embedder"]["name"]):
+        raise LemonError(f"{dataset.path}: was not embedded with {part.embedder}, which the filter {part.name!r} needs")
+    return part.fit(ReviewedExamples(dataset, seed), weights, seed)
+
+
+def _fit_and_curate(part: Filter, dataset: Dataset, recipe: Recipe) -> Fitted:
+    """Fit a filter to a data set's verdicts, and curate with the result and with the options that it was fitted for."""
+    settings = stored_settings(dataset.path)
+    if part.name not in settings["curate"]["filters"]:
+        raise LemonError(f"{dataset.path}: is not curated with the filter {part.name!r}, so a fit would go unused")
+    weights = dataset.review.weights(part.name)
+    figures = _fit_to_verdicts(part, dataset, weights, recipe.seed)
+    dataset.review.seal_weights(part.name)
+
+    # A file of weights in the settings would overrule the fit, which started from it.
+    settings["filter"][part.name] = part.model_dump(mode="json", exclude_unset=True, exclude={"weights"})
+    refitted = load_recipe(settings=settings, device=recipe.device)
+    curated = curate_videos([], dataset.path, refitted.curation(), refitted.device, recipe.execution)
+    return Fitted(weights, figures, curated)
 
 
 def export(
@@ -74,27 +96,56 @@ def export(
     images: AnyPath | None = None,
     videos: AnyPath | None = None,
     every: int = 3,
+    include_unmasked: bool = False,
     device: str = "auto",
 ) -> list[Export]:
     """Write every kept frame into `images`, and trimmed, masked videos into `videos`.
 
-    Of a video, every `every`-th frame is checked by the filters.
+    Of a video, every `every`-th frame is checked by the filters. Videos that one of the data set's filters has
+    never seen are left out, unless `include_unmasked` is true.
     """
     if not (images or videos) or every < 1:
         raise LemonError("name a folder with --images or --videos" if every > 0 else "every must be at least 1")
     if images and videos and Path(images).resolve() == Path(videos).resolve():
         raise LemonError(f"{images}: images and videos each need a folder of their own")
     data = open_dataset(dataset)
-    exports = [export_images(data, Path(images))] if images else []
+    exports = []
+    if images:
+        exporter = ImageExporter(data, _region_filters(data.path, device))
+        exports.append(update_export(data, Path(images), exporter, include_unmasked))
     if videos:
         recipe = _recipe_of(data.path, device)
-        exports.append(export_videos(data, Path(videos), recipe.curation(), recipe.device, every))
+        video_exporter = VideoExporter(data, recipe.curation(), recipe.device, every)
+        exports.append(update_export(data, Path(videos), video_exporter, include_unmasked))
     return exports
 
 
-def withdraw(dataset: AnyPath, case: str, *, runs: Sequence[AnyPath] = (), dry_run: bool = False) -> Withdrawal:
-    """Delete a case's frames and embeddings, and keep it out from now on. `runs` are further runs to check."""
-    return withdraw_case(Path(dataset), str(case), [Path(run) for run in runs], dry_run)
+def withdraw(
+    dataset: AnyPath, case: str | Sequence[str], *, runs: Sequence[AnyPath] = (), dry_run: bool = False
+) -> Withdrawal:
+    """Delete the frames and embeddings of a case, or of several, and keep them out from now on.
+
+    `runs` are further runs to check.
+    """
+    names = list(case) if isinstance(case, list | tuple) else [case]
+    return withdraw_cases(Path(dataset), list(map(str, names)), [Path(run) for run in runs], dry_run)
+
+
+def migrate(dataset: AnyPath) -> Dataset:
+    """Bring a data set to the current format, with neither its videos nor a model."""
+    migrate_dataset(Path(dataset))
+    return open_as_stored(Path(dataset))
+
+
+def _region_filters(dataset: Path, device: str) -> list[RegionFilter]:
+    """Return a data set's region filters as this release has them. Those that cannot be made here are left out."""
+    settings, filters = stored_settings(dataset), []
+    for name in settings["curate"]["filters"]:
+        with suppress(LemonError):
+            part = Filter.create(name, settings["filter"].get(name))
+            if isinstance(part, RegionFilter):
+                filters.append(part.on(choose_device(device)))
+    return filters
 
 
 def _recipe_of(dataset: Path, device: str) -> Recipe:

@@ -17,6 +17,7 @@ COMMANDS = (
     "fit",
     "export",
     "withdraw",
+    "migrate",
     "pretrain",
     "evaluate",
     "score",

@@ -8,7 +8,7 @@ from lemonkit.cli import options, printing
 
 
 @click.command()
-@options.inputs
+@click.argument("inputs", nargs=-1, type=click.Path(path_type=Path, readable=False))
 @options.output("The data set to create or add to.", required=True)
 @options.table
 @options.case_pattern
@@ -18,7 +18,8 @@ from lemonkit.cli import options, printing
 def command(inputs: tuple[Path, ...], dry_run: bool, as_json: bool, **arguments: Any) -> None:
     """Turn videos into a clean, balanced data set.
 
-    INPUTS are videos, images, or folders of them. They are never changed.
+    INPUTS are videos, images, or folders of them. They are never changed. With none, an existing
+    data set is brought up to date from the files that it knows, and any damage in it is mended.
     """
     if dry_run:
         printing.print_stages(lemonkit.plan_curation(inputs, **arguments), as_json)

@@ -12,6 +12,7 @@ from lemonkit.progress import counted
 @click.option("--images", metavar="DIR", help="Write every kept frame here.")
 @click.option("--videos", metavar="DIR", help="Write trimmed, masked videos here, each with LEMON's JSON.")
 @click.option("--every", type=click.IntRange(1), default=3, show_default=True, help="Check every N-th video frame.")
+@click.option("--include-unmasked", is_flag=True, help="Also write videos that one of the filters has never seen.")
 @options.device
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:

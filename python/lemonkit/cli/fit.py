@@ -11,7 +11,7 @@ from lemonkit.cli import options, printing
 @click.argument("source", type=click.Path())
 @click.option("--filter", "name", default="inside", show_default=True, metavar="NAME", help="The filter to fit.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Where the weights go.")
-@options.recipe()
+@options.recipe(reads="source")
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Fit a filter to your verdicts, or to labelled folders.

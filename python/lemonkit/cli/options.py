@@ -26,10 +26,19 @@ SHORTHANDS: dict[str, tuple[str, dict[str, Any]]] = {
     "finetune": ("evaluate.finetune", {"is_flag": True, "default": None, "help": "Train the backbone with the head."}),
     "executor": ("execution.executor", {"type": click.Choice(["local", "ray"]), "help": "Where curation runs."}),
     "workers": ("execution.workers", {"type": int, "help": "Videos to curate at once."}),
+    "verify": (
+        "execution.verify",
+        {"is_flag": True, "default": None, "help": "Check all stored files for damage."},
+    ),
+    "case-column": ("run.case_column", {"metavar": "NAME", "help": "The table's column that names the patients."}),
+    "ignore-column": (
+        "run.ignore_columns",
+        {"multiple": True, "metavar": "NAME", "help": "A column of the table to leave unread. May be repeated."},
+    ),
     "seed": ("seed", {"type": int, "help": "Decides every random choice."}),
     "device": ("device", {"help": "auto (the default), cpu, cuda or cuda:N."}),
 }
-CURATION = ("executor", "workers")
+CURATION = ("case-column", "ignore-column", "executor", "workers", "verify")
 PRETRAINING = ("backbone", "augmentation", "objective", "steps", "batch-size", "devices")
 EVALUATION = ("head", "label-fraction", "finetune")
 
@@ -103,10 +112,12 @@ _filter = click.option(
 )
 
 
-def recipe(*shorthands: str, filters: bool = False, curates: str | None = None) -> Callable[[Command], Command]:
+def recipe(
+    *shorthands: str, filters: bool = False, curates: str | None = None, reads: str | None = None
+) -> Callable[[Command], Command]:
     """Add the options that choose and change a recipe. The command gets the result as `recipe`.
 
-    `curates` is the place of the command's data set within its output.
+    `curates` is the place of the command's data set within its output. With `reads`, the data set is that argument.
     """
     names = [*shorthands, "seed", "device"]
     options = [_recipe, changes, *[_filter] * filters, *map(_shorthand, names)]
@@ -118,7 +129,11 @@ def recipe(*shorthands: str, filters: bool = False, curates: str | None = None) 
                 if (value := others.pop(f"set_{name}".replace("-", "_"))) not in (None, ()):
                     changes[SHORTHANDS[name][0]] = value
             recipe = others.pop("named", None) or recipe
-            dataset = others["output"] / curates if curates and not recipe else None
+            dataset = None
+            if curates and not recipe:
+                dataset = others["output"] / curates
+            elif reads and not recipe:
+                dataset = others[reads]
             loaded = lemonkit.load_recipe(recipe or "adapt", changes, filters=added, continuing=dataset)
             return command(recipe=loaded, **others)
 

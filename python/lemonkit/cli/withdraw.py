@@ -9,7 +9,7 @@ from lemonkit.progress import counted, printable
 
 @click.command()
 @options.dataset
-@click.argument("case")
+@click.argument("case", nargs=-1, required=True)
 @click.option(
     "--runs", multiple=True, type=click.Path(exists=True), metavar="DIR", help="A further run. May be repeated."
 )
@@ -18,7 +18,7 @@ from lemonkit.progress import counted, printable
 def command(dry_run: bool, as_json: bool, **arguments: Any) -> None:
     """Remove a patient's frames for good, and list the runs that saw them.
 
-    CASE is a case's name, or the path or id of one of its videos.
+    CASE is a case's name, or the path or id of one of its videos. Several may be given.
     """
     withdrawal = lemonkit.withdraw(dry_run=dry_run, **arguments)
     if as_json:
@@ -34,7 +34,12 @@ def command(dry_run: bool, as_json: bool, **arguments: Any) -> None:
     for title, paths in lists.items():
         for path in paths:
             is_lost = path in withdrawal.unsure_runs and not path.exists()
-            click.echo(f"{title}: {printable(str(path))}" + " (gone; if it has moved, name it with --runs)" * is_lost)
+            hint = " (gone; if it has moved, name it with --runs)" if is_lost else ""
+            click.echo(f"{title}: {printable(str(path))}{hint}")
+    for case in withdrawal.related_cases:
+        click.echo(
+            f"Stays, though it shares a file with it: {printable(case)}. If it is the same patient, withdraw it."
+        )
     if not (withdrawal.runs or withdrawal.unsure_runs):
         click.echo("No known run has trained on it.")
     elif not dry_run:

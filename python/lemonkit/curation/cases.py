@@ -1,40 +1,43 @@
-"""Gives files their cases and titles, and groups one patient's videos."""
+"""Gives files their cases and titles, from the user's tables and pattern."""
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-from scipy.cluster.hierarchy import DisjointSet
 
 from lemonkit.curation.metadata import Entry, read_table
 from lemonkit.curation.probing import GONE
 from lemonkit.dataset import Catalogue, Source
 from lemonkit.errors import LemonError
 from lemonkit.progress import notice
-from lemonkit.tabular import case_key, folded
+from lemonkit.tabular import PathMatcher
 
 
 def catalogued(
-    sources: Sequence[Source], earlier: Catalogue, table: Path | None, case_pattern: str | None
+    sources: Sequence[Source],
+    earlier: Catalogue,
+    table: Path | None,
+    case_pattern: str | None,
+    case_column: str | None = None,
+    ignore_columns: Sequence[str] = (),
 ) -> tuple[list[Source], Catalogue]:
-    """Tables and a pattern are remembered, so that files which are added later find their cases."""
+    """Give files their cases. Tables and a pattern are remembered, so that files which are added later find theirs."""
     if table is None and earlier.table and not Path(earlier.table).exists():
         notice(f"The table {earlier.table} has gone; files keep what it said of them.")
         earlier = replace(earlier, table=None)
     latest = str(table.resolve()) if table else earlier.table
-    others = [own for own in (*earlier.earlier_tables, earlier.table) if own and own != latest]
+    others = [path for path in (*earlier.earlier_tables, earlier.table) if path and path != latest]
     catalogue = replace(earlier, table=latest, earlier_tables=others, case_pattern=case_pattern or earlier.case_pattern)
+    catalogue = _with_column_choices(catalogue, case_column, ignore_columns)
     sources = list(sources)
     if catalogue.case_pattern:
         sources = _by_pattern(sources, catalogue.case_pattern, earlier.case_pattern, is_new=case_pattern is not None)
     for other in filter(Path.is_file, map(Path, others)):
-        sources = _by_earlier_table(sources, other)
+        sources = _by_earlier_table(sources, other, catalogue)
     if catalogue.table:
-        facts = _facts_by_file(sources, Path(catalogue.table))
+        facts = _facts_by_file(sources, Path(catalogue.table), catalogue)
         sources = [replace(source, **facts.get(source.path, {})) for source in sources]
     # A file that has been renamed stays in its case.
     renamed = {source.size for source in sources if source.case and source.error == GONE}
@@ -44,12 +47,27 @@ def catalogued(
     return sources, catalogue
 
 
-def _by_earlier_table(sources: list[Source], table: Path) -> list[Source]:
+def _with_column_choices(catalogue: Catalogue, case_column: str | None, ignore_columns: Sequence[str]) -> Catalogue:
+    """Remember what the user said of the latest table's columns. The last word on a column holds."""
+    if not (case_column or ignore_columns):
+        return catalogue
+    if not catalogue.table:
+        raise LemonError("--case-column and --ignore-column name columns of a table; give it with --table")
+    case_columns = dict(catalogue.case_columns)
+    if case_column:
+        case_columns[catalogue.table] = case_column
+    elif case_columns.get(catalogue.table) in ignore_columns:
+        del case_columns[catalogue.table]
+    ignored = {*catalogue.ignored_columns, *ignore_columns} - {case_column}
+    return replace(catalogue, case_columns=case_columns, ignored_columns=sorted(filter(None, ignored)))
+
+
+def _by_earlier_table(sources: list[Source], table: Path, catalogue: Catalogue) -> list[Source]:
     """It speaks only of files that are new, and no longer stops a command."""
     if all(source.video or source.error for source in sources):
         return sources
     try:
-        facts = _facts_by_file(sources, table)
+        facts = _facts_by_file(sources, table, catalogue)
     except LemonError as error:
         notice(f"An earlier table is left out. {error}")
         return sources
@@ -93,21 +111,16 @@ def _check_pattern(pattern: re.Pattern[str], paths: Sequence[Path], cases: Seque
         )
 
 
-def _facts_by_file(sources: Sequence[Source], table: Path) -> dict[Path, dict[str, Any]]:
-    """A row names a file by its path from the table's folder, or by any ending of its path."""
+def _facts_by_file(sources: Sequence[Source], table: Path, catalogue: Catalogue) -> dict[Path, dict[str, Any]]:
+    """Return what a table says of each file that it names."""
     paths = {source.path: source for source in sorted(sources, key=lambda source: source.error != GONE)}
-    by_ending = defaultdict(set)
-    for path in paths:
-        for parts in path.parts, path.with_suffix("").parts:
-            for start in range(1, len(parts)):
-                by_ending[folded("/".join(parts[start:]))].add(path)
+    rows = read_table(table, catalogue.case_columns.get(str(table)), catalogue.ignored_columns)
+    matcher = PathMatcher([entry.path for entry in rows], paths, table.parent)
 
     entries: dict[Path, Entry] = {}
     unmatched = []
-    for entry in read_table(table):
-        name = entry.path.replace("\\", "/").replace("\0", "")
-        exact = (table.parent / name[:4096]).resolve()
-        files = {exact} if exact in paths else by_ending.get(folded(name.removeprefix("./").lstrip("/")), set())
+    for entry in rows:
+        files = matcher.candidates(entry.path)
         if len(files) > 1 and not _is_one_moved_file([paths[file] for file in files]):
             either = " or ".join(map(str, sorted(files)[:2]))
             raise LemonError(f"{entry.place}: {entry.path} may be {either}; give more of its path")
@@ -126,13 +139,3 @@ def _facts_by_file(sources: Sequence[Source], table: Path) -> dict[Path, dict[st
 
 def _is_one_moved_file(sources: Sequence[Source]) -> bool:
     return len({source.size for source in sources}) == 1 and sum(source.error != GONE for source in sources) <= 1
-
-
-def case_ids(sources: Sequence[Source]) -> dict[str, str]:
-    """Each video's case, as the smallest video id in it. Copies of one video under two cases join them."""
-    cases = DisjointSet(source.video for source in sources if source.video)
-    first_of: dict[str, str] = {}
-    for source in sources:
-        if source.video and source.case:
-            cases.merge(first_of.setdefault(case_key(source.case), source.video), source.video)
-    return {video: smallest for videos in cases.subsets() for smallest in [min(videos)] for video in videos}

@@ -1,23 +1,24 @@
 """The settings of curation."""
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, cast
 
 from pydantic import Field, PositiveInt
 
-from lemonkit.dataset import Review, kept_settings
+from lemonkit.dataset import DamagedFileError, Record, Review, Verdicts, kept_settings
 from lemonkit.errors import LemonError
 from lemonkit.files import key_of
 from lemonkit.options import Options
 from lemonkit.plugins.backbones import Backbone
-from lemonkit.plugins.filters import KINDS, Filter
+from lemonkit.plugins.filters import KINDS, Filter, FrameFilter
 from lemonkit.progress import notice
 
 Kind = TypeVar("Kind")
+READER_VERSION = 2  # raise it when a file decodes to other pixels, so that stored steps are made again
 
 
 class SelectOptions(Options):
@@ -67,22 +68,24 @@ class Curation:
     def records(self, *kinds: type) -> list[dict[str, Any]]:
         return [part.record() for part in self.filters if isinstance(part, kinds)]
 
-    def records_in_any_version(self, *kinds: type) -> Iterator[Sequence[dict[str, Any]]]:
-        """As the parts are now, and then as earlier releases had them."""
-        return itertools.product(*map(_and_earlier, self.records(*kinds)))
-
     def taught_by(self, review: Review) -> Self:
         """With the weights that were fitted to a data set's verdicts, unless the recipe names others."""
 
         def taught(part: Filter) -> Filter:
             if part.name not in review.fitted() or getattr(part, "weights", None):
                 return part
-            return Filter.create(part.name, part.model_dump() | {"weights": review.weights(part.name)}).on(part.device)
+            weights = review.verified_weights(part.name)
+            return Filter.create(part.name, part.model_dump() | {"weights": weights}).on(part.device)
 
         return replace(self, filters=list(map(taught, self.filters)))
 
     def announce_changes_to(self, dataset: Path) -> None:
-        old, new = (dict(_flat({**own, "backbone": {}})) for own in (kept_settings(dataset), self.settings))
+        """Say in which settings this curation differs from the data set's last."""
+        try:
+            kept = kept_settings(dataset)
+        except DamagedFileError:
+            return
+        old, new = (dict(_flat({**settings, "backbone": {}})) for settings in (kept, self.settings))
         changes = [
             f"{'.'.join(key)} from {old.get(key, 'its default')} to {new.get(key, 'its default')}"
             for key in old | new
@@ -91,19 +94,24 @@ class Curation:
         if old and changes:
             notice(f"For all videos, this changes {'; '.join(changes)}.")
 
-    def rules(self, review: Review) -> str:
-        """Names all that decides what becomes of a video, besides its content."""
-        return key_of(self.record(), review.key(), metadata.version("lemonkit"))
+    def rules(self, verdicts: Verdicts) -> str:
+        """Return a key of all that decides what becomes of a video with these verdicts, besides its content."""
+        return key_of(self._settings_key, verdicts.as_json())
+
+    @cached_property
+    def _settings_key(self) -> str:
+        before_selection = {key: value for key, value in self.record().items() if key not in ("select", "seed")}
+        return key_of(before_selection, READER_VERSION, metadata.version("lemonkit"))
 
     def record(self) -> dict[str, Any]:
         parts = {"embedder": self.embedder.record(), "filters": self.records(Filter)}
         return {**self.options.model_dump(mode="json"), **parts, "seed": self.seed}
 
 
-def _and_earlier(record: dict[str, Any]) -> list[dict[str, Any]]:
-    """Built-in parts count their versions up from 1."""
-    latest = int(record["version"]) if record["package"] == "lemonkit" else 0
-    return [record, *(record | {"version": str(version)} for version in range(latest - 1, 0, -1))]
+def scoring_record(record: Record, part: Filter) -> Record:
+    """Return a filter's record without the thresholds, which only judge the stored scores."""
+    thresholds = part.thresholds if isinstance(part, FrameFilter) else frozenset()
+    return record | {"options": {key: value for key, value in record["options"].items() if key not in thresholds}}
 
 
 def _flat(table: Mapping[str, Any], *above: str) -> Iterator[tuple[tuple[str, ...], Any]]:

@@ -5,11 +5,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 import lemon_core as lc
 from lemonkit.batching import batched
 from lemonkit.curation.embedder import Embedder
+from lemonkit.curation.faults import one_a_frame, running
 from lemonkit.images import Boxes, Crop, as_boxes, black_out
 from lemonkit.plugins.filters import FrameBatch, FrameFilter, Mask, RegionFilter, Scores
 
@@ -32,17 +31,18 @@ def examine(
     embedder: Embedder,
 ) -> Iterator[Examined]:
     crop = Crop(mask)
-    for chunk in batched(_with_boxes(frames, mask, regions, embedder.batch_size), embedder.batch_size):
+    for chunk in batched(with_boxes(frames, mask, regions, embedder.batch_size), embedder.batch_size):
         pictures = [crop(black_out(frame.pixels, boxes)) for frame, boxes in chunk]
-        batch = FrameBatch(pictures, embedder(pictures), crop.mask, [frame.pixels for frame, _ in chunk])
-        scores = {part.name: np.asarray(part.score(batch), np.float32) for part in scorers}
+        with running():
+            batch = FrameBatch(pictures, embedder(pictures), crop.mask, [frame.pixels for frame, _ in chunk])
+            scores = {part.name: one_a_frame(part.score(batch), len(chunk)) for part in scorers}
         yield Examined([frame.time for frame, _ in chunk], [boxes for _, boxes in chunk], batch, scores)
 
 
-def _with_boxes(
+def with_boxes(
     frames: Iterable[lc.Frame], mask: Mask, regions: Sequence[RegionFilter], batch_size: int
 ) -> Iterator[tuple[lc.Frame, Boxes]]:
-    """A frame waits until the frames whose boxes linger on it have been searched."""
+    """Yield each frame with its boxes, once the frames whose boxes linger on it have been searched."""
     reach = max((part.linger for part in regions), default=0)
     nothing: tuple[None, list[Boxes]] = None, [as_boxes([])] * len(regions)
     window: deque[tuple[lc.Frame | None, list[Boxes]]] = deque([nothing] * (2 * reach), 2 * reach + 1)
@@ -63,6 +63,8 @@ def _searched(
     frames: Iterable[lc.Frame], mask: Mask, regions: Sequence[RegionFilter], batch_size: int
 ) -> Iterator[tuple[lc.Frame, list[Boxes]]]:
     for chunk in batched(frames, batch_size):
-        found = [part.find([frame.pixels for frame in chunk], mask) for part in regions]
-        for frame, *boxes in zip(chunk, *found, strict=True):
-            yield frame, list(map(as_boxes, boxes))
+        pictures = [frame.pixels for frame in chunk]
+        with running():
+            found = [[as_boxes(boxes) for boxes in part.find(pictures, mask)] for part in regions]
+            searched = [(frame, boxes) for frame, *boxes in zip(chunk, *found, strict=True)]
+        yield from searched

@@ -26,12 +26,16 @@ CORES_A_WORKER, MOST_BY_DEFAULT = 4, 8  # each worker has its own models, in abo
 
 
 class ExecutionOptions(Options):
-    """The `execution` table of a recipe. Nothing in it is part of a data set's identity."""
+    """The `execution` table of a recipe. Nothing in it is part of a data set's identity.
+
+    With `verify`, curation also reads the stored files that nothing has written to since they were last verified.
+    """
 
     executor: Literal["local", "ray"] = "local"
     workers: int | None = Field(None, ge=1, le=4096)
     address: str | None = None
     gpus: NonNegativeInt | None = None
+    verify: bool = False
 
     @field_validator("executor")
     @classmethod

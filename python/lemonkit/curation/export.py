@@ -1,26 +1,25 @@
-"""Writes a data set out as plain images or videos, under opaque names."""
+"""Keeps a folder of exported images or videos in step with a data set. Files go by opaque names."""
 
-import tarfile
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from lemonkit.curation.config import Curation
-from lemonkit.curation.export_video import VideoExporter
-from lemonkit.curation.probing import UNREADABLE
-from lemonkit.dataset import Dataset
+from lemonkit.curation.probing import GONE, UNREADABLE
+from lemonkit.dataset import DAMAGED, DamagedFileError, Dataset, Row
 from lemonkit.errors import LemonError
-from lemonkit.files import atomic, discard, key_of, locked, read_manifest, write_json
-from lemonkit.progress import notice, progress_bar
+from lemonkit.files import PARTIAL, discard, key_of, locked, read_manifest, write_json
+from lemonkit.progress import counted, notice, progress_bar
 
 MANIFEST, FORMAT = "export.json", 1
-Row = dict[str, Any]
+SAVE_EVERY = 5  # seconds
+Entry = dict[str, Any]  # what the manifest says of one video
 
 
 @dataclass(frozen=True)
 class Export:
-    """`skipped` maps the ids of videos that could not be written to the cause.
+    """What an export holds. `skipped` maps the ids of videos that could not be written to the cause.
 
     `removed` counts the videos of an earlier export that are no longer in it.
     """
@@ -32,89 +31,162 @@ class Export:
     removed: int
 
 
-def export_images(dataset: Dataset, folder: Path) -> Export:
-    """The stored JPEGs, in a folder for each video."""
+class Exporter(Protocol):
+    """Writes one video at a time, as the files or folders that are named by its id and the `suffixes`."""
 
-    def write(_: int, row: Row) -> int:
-        with atomic(folder / row["video"]) as partial, tarfile.open(dataset.path / row["shard"]) as shard:
-            partial.mkdir()
-            for member in shard:
-                if jpeg := shard.extractfile(member):
-                    (partial / Path(member.name).name).write_bytes(jpeg.read())
-            return len(shard.getmembers())
+    @property
+    def kind(self) -> str: ...
 
-    videos = {number: (row, [key_of(row["shard"])]) for number, row in _with_kept_frames(dataset)}
-    return _export(dataset, videos, folder, "images", [""], write)
+    @property
+    def suffixes(self) -> Sequence[str]: ...
 
+    def takes(self, row: Row) -> bool:
+        """Tell whether this kind of export is made of such a video."""
 
-def export_videos(dataset: Dataset, folder: Path, curation: Curation, device: str, every: int) -> Export:
-    """Trimmed, masked videos, each with LEMON's JSON of its frames."""
-    exporter = VideoExporter(dataset, curation.taught_by(dataset.review), device, every)
-    videos = {
-        number: (row, exporter.keys(row))
-        for number, row in _with_kept_frames(dataset)
-        if row["fps"]  # an image has none
-    }
-    return _export(dataset, videos, folder, "videos", [".mp4", ".json"], lambda n, row: exporter.write(n, row, folder))
+    def has_input(self, row: Row) -> bool:
+        """Tell whether what it is written from is there."""
+
+    def key(self, row: Row) -> str:
+        """Return a key of all that a video's export depends on."""
+
+    def write(self, number: int, row: Row, folder: Path) -> int:
+        """Write the video in that row of the videos table, and return the number of its frames."""
 
 
-def _with_kept_frames(dataset: Dataset) -> Iterator[tuple[int, Row]]:
-    numbers = set(dataset.video_numbers[dataset.rows("kept")].tolist())
-    return ((number, row) for number, row in enumerate(dataset.videos.to_pylist()) if number in numbers)
-
-
-def _export(
-    dataset: Dataset,
-    videos: dict[int, tuple[Row, list[str]]],
-    folder: Path,
-    kind: str,
-    suffixes: list[str],
-    write: Callable[[int, Row], int],
-) -> Export:
-    """A video's keys name what its export depends on, the current one first. What is stale is deleted first."""
-    done = _earlier(folder, kind)
-    if foreign := (earlier := set(done)) - dataset.videos_met():
-        raise LemonError(
-            f"{folder}: holds another data set's export, with the video {min(foreign)}; choose a new folder"
+def update_export(dataset: Dataset, folder: Path, exporter: Exporter, include_unmasked: bool = False) -> Export:
+    """Delete from an export what has been rejected or withdrawn, and then write what it lacks."""
+    earlier = _earlier_entries(folder, exporter.kind, dataset)
+    with locked(folder):
+        update = _Update(dataset, folder, exporter, dict(earlier), include_unmasked)
+        update.remove_stale()
+        update.write_missing()
+    if update.damage:
+        first = update.damage[0]
+        raise DamagedFileError(
+            f"{first.fault}, so {counted(len(update.damage), 'video')} could not be exported", first.remedy
         )
-    keys = {row["video"]: own for row, own in videos.values()}
-    skipped = {}
+    frames = sum(entry["frames"] for entry in update.entries.values())
+    return Export(folder, len(update.entries), frames, update.skipped, len(earlier.keys() - update.entries.keys()))
 
-    def save() -> None:
-        write_json(folder / MANIFEST, {"format": FORMAT, "kind": kind, "videos": done})
 
-    with locked(folder), progress_bar(f"Exporting {kind}", len(videos)) as bar:
-        for video, entry in list(done.items()):
-            files = [folder / f"{Path(video).name}{suffix}" for suffix in suffixes]
-            if entry.get("key") not in keys.get(video, []) or not all(map(Path.exists, files)):
-                for file in filter(Path.exists, files):
-                    discard(file)
-                del done[video]
+def _earlier_entries(folder: Path, kind: str, dataset: Dataset) -> dict[str, Entry]:
+    """Return what an earlier export lists. Refuses another data set's export, and any other full folder."""
+    if not (folder / MANIFEST).exists() or (manifest := read_manifest(folder / MANIFEST, FORMAT)).get("kind") != kind:
+        if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+            raise LemonError(f"{folder}: not an export of {kind} and not empty; choose a new folder")
+        return {}
+    entries: dict[str, Entry] = manifest["videos"]
+    is_anothers = "dataset" in manifest and set(manifest["dataset"]).isdisjoint(dataset.identities())
+    if entries and (is_anothers or entries.keys() - dataset.videos_met()):
+        raise LemonError(f"{folder}: holds another data set's export; choose a new folder, or delete that one")
+    return entries
+
+
+class _Update:
+    """One update of an export whose lock is held. `entries` always lists all that the folder may hold."""
+
+    def __init__(
+        self, dataset: Dataset, folder: Path, exporter: Exporter, entries: dict[str, Entry], include_unmasked: bool
+    ) -> None:
+        self._dataset, self._folder, self._exporter, self.entries = dataset, folder, exporter, entries
+        self._identities = dataset.identities()
+        self.skipped: dict[str, str] = {}
+        self.damage: list[DamagedFileError] = []
+        with_frames = set(dataset.videos_with_kept_frames())
+        rows = enumerate(dataset.videos.to_pylist())
+        self._videos = {
+            row["video"]: (n, row) for n, row in rows if row["video"] in with_frames and exporter.takes(row)
+        }
+        for video, (_, row) in self._videos.items():
+            if row["missing_filters"] and not include_unmasked:
+                filters = ", ".join(row["missing_filters"])
+                self._skip(video, f"it is not de-identified, as its file has gone and these never saw it: {filters}")
+
+    def remove_stale(self) -> None:
+        """Delete what shows frames that the data set no longer has, unless that can never be written again."""
+        for leftover in list(self._folder.glob(f".*{PARTIAL}")):
+            discard(leftover)
+        for video in self.entries.keys() - self._videos.keys():
+            self._delete(video)
+        stale = [video for video in self.entries if not self._may_stay(video)]
+        for video in stale:
+            if not self._exporter.has_input(self._videos[video][1]) and all(map(Path.exists, self._files(video))):
+                self._save()
+                raise LemonError(
+                    f"{self._files(video)[0]}: may show what the data set now leaves out, and cannot be written again "
+                    "without its source; bring that file back, or delete this one"
+                )
+        for video in stale:
+            self._delete(video)
+
+    def write_missing(self) -> None:
+        wanted = {video: place for video, place in self._videos.items() if video not in self.skipped}
         # Listed with no key, a video that a kill interrupts counts as stale.
-        done = {video: done.get(video, {}) for video in keys}
-        save()
+        self.entries = {video: self.entries.get(video, {}) for video in wanted}
+        self._save()
+        saved = time.monotonic()
         try:
-            for number, (row, (key, *_)) in videos.items():
-                entry = done[row["video"]]
-                try:
-                    if not entry:
-                        entry |= {"frames": write(number, row), "key": key}
-                        if kind == "videos":
-                            save()
-                    entry |= {name: row[name] for name in ("case", "procedures", "robotic")}
-                except UNREADABLE as error:
-                    skipped[row["video"]] = error.cause
-                    notice(f"Skipped the video {row['video']}: {error.cause}")
-                    del done[row["video"]]
-                bar.advance()
+            with progress_bar(f"Exporting {self._exporter.kind}", len(wanted)) as bar:
+                for number, row in wanted.values():
+                    self._write(number, row)
+                    bar.advance()
+                    if time.monotonic() - saved > SAVE_EVERY:
+                        self._save()
+                        saved = time.monotonic()
         finally:
-            save()
-    return Export(folder, len(done), sum(entry["frames"] for entry in done.values()), skipped, len(earlier - set(done)))
+            self._save()
+        if outdated := sum(bool(entry["outdated_filters"]) for entry in self.entries.values()):
+            notice(f"The stored masks of {counted(outdated, 'video')} are an earlier filter's; {MANIFEST} says which.")
 
+    def _write(self, number: int, row: Row) -> None:
+        video, key = row["video"], self._exporter.key(row)
+        entry = self.entries[video]
+        try:
+            if entry.get("key") != key and self._exporter.has_input(row):
+                frames = self._exporter.write(number, row, self._folder)
+                entry |= {"frames": frames, "key": key, "content": self._content_key(video)}
+            elif not entry:
+                self._skip(video, GONE)
+        except UNREADABLE as error:
+            self._skip(video, error.cause)
+        except DamagedFileError as error:
+            self._skip(video, error.fault)
+            self.damage.append(error)
+        if entry:
+            entry |= {name: row[name] for name in ("case", "procedures", "robotic")}
+            entry |= {name: row[name] or [] for name in ("missing_filters", "outdated_filters")}
+        else:
+            del self.entries[video]
 
-def _earlier(folder: Path, kind: str) -> dict[str, Row]:
-    if (folder / MANIFEST).exists() and (manifest := read_manifest(folder / MANIFEST, FORMAT)).get("kind") == kind:
-        return dict(manifest["videos"])
-    if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
-        raise LemonError(f"{folder}: not an export of {kind} and not empty; choose a new folder")
-    return {}
+    def _may_stay(self, video: str) -> bool:
+        """Tell whether a video's files are there, and show only what the data set keeps. They may still be renewed."""
+        entry = self.entries[video]
+        if video in self.skipped or "key" not in entry or not all(map(Path.exists, self._files(video))):
+            return False
+        if "content" in entry:
+            return bool(entry["content"] == self._content_key(video))
+        # Such an entry is from format 2, in which a "keep" let more into a clip than it was given on.
+        return not self._exporter.has_input(self._videos[video][1]) and not self._dataset.review.verdicts(video)
+
+    def _content_key(self, video: str) -> str:
+        """Return a key of which frames a video keeps, and of what a reviewer has taken from it."""
+        rows = self._dataset.rows_of(self._videos[video][0])
+        frames = self._dataset.frames.slice(rows.start, len(rows)).select(["time", "kept", "reason"]).to_pylist()
+        passed = [frame["time"] for frame in frames if frame["kept"] or frame["reason"] == DAMAGED]
+        return key_of(passed, self._dataset.review.verdicts(video).removing().as_json())
+
+    def _files(self, video: str) -> list[Path]:
+        return [self._folder / f"{Path(video).name}{suffix}" for suffix in self._exporter.suffixes]
+
+    def _delete(self, video: str) -> None:
+        for file in filter(Path.exists, self._files(video)):
+            discard(file)
+        del self.entries[video]
+
+    def _skip(self, video: str, cause: str) -> None:
+        self.skipped[video] = cause
+        notice(f"Skipped the video {video}: {cause}")
+
+    def _save(self) -> None:
+        description = {"format": FORMAT, "kind": self._exporter.kind, "dataset": self._identities}
+        write_json(self._folder / MANIFEST, description | {"videos": self.entries})

@@ -14,7 +14,7 @@ from lemonkit.curation.examine import examine
 from lemonkit.curation.footage import Footage, open_footage
 from lemonkit.curation.judging import judge_frames
 from lemonkit.curation.probing import GONE, UnusableSourceError, is_unchanged
-from lemonkit.dataset import Dataset, Verdicts, read_sources
+from lemonkit.dataset import Dataset, Row, read_sources
 from lemonkit.encoding import encode_video, need_ffmpeg
 from lemonkit.files import atomic, key_of, write_json
 from lemonkit.images import Boxes, Picture, as_boxes, black_out
@@ -41,23 +41,28 @@ class _Checks:
 
 
 class VideoExporter:
-    """Every `every`-th frame goes through the frame and region filters."""
+    """Writes trimmed, masked videos, each with LEMON's JSON. Every `every`-th frame goes through the filters."""
+
+    kind, suffixes = "videos", (".mp4", ".json")
 
     def __init__(self, dataset: Dataset, curation: Curation, device: str, every: int) -> None:
         need_ffmpeg()
-        self._dataset, self._curation, self._every = dataset, curation, every
+        self._dataset, self._curation, self._every = dataset, curation.taught_by(dataset.review), every
         self._embedder = Embedder(curation.embedder, device)
         self._sources = {source.video: source for source in read_sources(dataset.path)[0] if is_unchanged(source)}
 
-    def keys(self, row: dict[str, Any]) -> list[str]:
-        """Those of an export that may stay. With its file gone, so may one that an earlier release made."""
-        verdicts = [verdict.model_dump() for verdict in self._dataset.review.verdicts(row["video"])]
-        versions = self._curation.records_in_any_version(FrameFilter, RegionFilter)
-        keys = [key_of(row["shard"], key_of(records, self._every, verdicts)) for records in versions]
-        return keys[:1] if row["video"] in self._sources else keys
+    def takes(self, row: Row) -> bool:
+        return bool(row["fps"])  # an image has none
 
-    def write(self, number: int, row: dict[str, Any], folder: Path) -> int:
-        """Returns the number of frames, black ones included."""
+    def has_input(self, row: Row) -> bool:
+        return row["video"] in self._sources
+
+    def key(self, row: Row) -> str:
+        verdicts = self._dataset.review.verdicts(row["video"]).overruling()
+        return key_of(row["shard"], self._curation.records(FrameFilter, RegionFilter), self._every, verdicts.as_json())
+
+    def write(self, number: int, row: Row, folder: Path) -> int:
+        """Write one video, and return the number of its frames, black ones included."""
         video = row["video"]
         if video not in self._sources:
             raise UnusableSourceError(GONE)
@@ -70,11 +75,14 @@ class VideoExporter:
         rows = self._dataset.rows_of(number)
         frames = self._dataset.frames.slice(rows.start, len(rows))
         boxes = [as_boxes(each or []) for each in frames["boxes"].to_pylist()]
-        checks = [_Checks(frames["time"].to_numpy(), frames["kept"].to_numpy(), boxes)]
-        times, dense = self._check(footage, fps, mask, verdicts)
-        checks.append(dense)
+        sampled = _Checks(frames["time"].to_numpy(), frames["kept"].to_numpy(), boxes)
+        times, dense = self._check(footage, fps, mask)
+        checks = [sampled, dense]
 
-        passed = np.array([all(check.passes(time) for check in checks) for time in times])
+        # A reviewer's "keep" lets through the very frames that they saw, and none of those around them.
+        said = verdicts.overruling().on_frames(np.array(times))
+        passes_filters = np.array([dense.passes(time) for time in times])
+        passed = np.array([sampled.passes(time) for time in times]) & (passes_filters | (said > 0)) & (said >= 0)
         if not passed.any():
             raise UnusableSourceError("no frame passes once those between the samples are checked")
         span = range(int(passed.argmax()), len(passed) - int(passed[::-1].argmax()))
@@ -98,7 +106,7 @@ class VideoExporter:
         write_json(folder / f"{video}.json", described)
         return len(described)
 
-    def _check(self, footage: Footage, fps: float, mask: Mask, verdicts: Verdicts) -> tuple[list[float], _Checks]:
+    def _check(self, footage: Footage, fps: float, mask: Mask) -> tuple[list[float], _Checks]:
         """The times of all frames, and the verdicts on every few and on the last."""
         all_times: list[float] = []
 
@@ -117,5 +125,5 @@ class VideoExporter:
             raise UnusableSourceError("none of its frames can be decoded")
         times = np.concatenate([times for times, _, _ in chunks])
         scores = {part.name: np.concatenate([scores[part.name] for _, _, scores in chunks]) for part in scorers}
-        kept = judge_frames(scorers, scores, times, verdicts).kept
+        kept = judge_frames(scorers, scores, times).kept
         return all_times, _Checks(times, kept, [each for _, boxes, _ in chunks for each in boxes])

@@ -13,6 +13,7 @@ from lemonkit.errors import LemonError
 from lemonkit.images import read_image
 from lemonkit.plugins.filters import Embeddings
 from lemonkit.progress import progress_bar
+from lemonkit.searching import FolderSearch
 
 CLASSES = {"surgical": True, "inside": True, "keep": True, "nonsurgical": False, "outside": False, "reject": False}
 MOST_OTHERS = 20_000
@@ -29,10 +30,12 @@ class FolderExamples:
     @cached_property
     def _labelled(self) -> dict[Path, bool]:
         labelled: dict[Path, bool] = {}
+        search = FolderSearch()
         for folder in sorted(self.path.iterdir()):
             if (wanted := CLASSES.get("".join(filter(str.isalpha, folder.name.lower())))) is not None:
-                files = (file for file in sorted(folder.rglob("[!.]*")) if file.is_file())
+                files = search.files([folder])
                 labelled |= {file: wanted for file in files if is_image(file) or VIDEO_SUFFIX.fullmatch(file.suffix)}
+        search.report()
         if len(set(labelled.values())) < 2:
             raise LemonError(
                 f"{self.path}: needs examples in both surgical/ and non-surgical/ (or inside/ and outside/)"
@@ -71,10 +74,16 @@ class ReviewedExamples:
         for number, video in enumerate(dataset.videos["video"].to_pylist()):
             if rows := dataset.rows_of(number):
                 said = dataset.review.verdicts(video).on_frames(times[rows])
-                embeddings = dataset.video_embeddings(number)
+                embeddings = dataset.video_embeddings(number, with_rejected=True)
+                is_embedded = embeddings.any(axis=1)
+                if said[~is_embedded].any():
+                    raise LemonError(
+                        f"{self.path}: the video {video} has verdicts on rejected frames, whose embeddings only the "
+                        "private folder of its curation has"
+                    )
                 judged.append(embeddings[said != 0])
                 wanted.append(said[said != 0] > 0)
-                others.append(embeddings[(said == 0) & (rng.random(len(rows)) < share)])
+                others.append(embeddings[(said == 0) & is_embedded & (rng.random(len(rows)) < share)])
         if not any(map(len, wanted)):
             raise LemonError(f"{self.path}: no frame has a verdict; give some with `lemon review`")
         self.wanted = np.concatenate(wanted)

@@ -1,39 +1,49 @@
 """Takes every video through its steps, then commits the data set."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from lemonkit.curation.cases import case_ids, catalogued
+from lemonkit.curation.cases import catalogued
 from lemonkit.curation.config import Curation
+from lemonkit.curation.exclusion import Exclusion, exclude_withdrawn
 from lemonkit.curation.executors import ExecutionOptions, Executor, local_executor
+from lemonkit.curation.facts import Facts, with_stored_labels
 from lemonkit.curation.inputs import gather_sources
-from lemonkit.curation.labelling import labels_of
+from lemonkit.curation.labelling import Guesser
 from lemonkit.curation.on_ray import RayExecutor
-from lemonkit.curation.tables import frame_columns, video_row
-from lemonkit.curation.video import SOURCE_GONE, CuratedVideo
-from lemonkit.curation.visits import WITHDRAWN, Visits
+from lemonkit.curation.states import tables_key, video_state
+from lemonkit.curation.tables import frame_columns
+from lemonkit.curation.visits import Visits, identify_files
 from lemonkit.dataset import (
+    PLACE_COLUMNS,
+    WITHDRAWN,
+    Catalogue,
+    DamagedFileError,
+    DamagedManifestError,
     Dataset,
     DatasetWriter,
-    Review,
+    Row,
     Source,
     Verdicts,
-    VideoSteps,
+    VideoResult,
+    check_folder,
+    is_dataset,
+    migrate_dataset,
     open_as_stored,
     read_sources,
-    settled_videos,
+    read_verified,
+    stored_videos,
 )
 from lemonkit.errors import LemonError
 from lemonkit.files import key_of, locked
+from lemonkit.plugins.filters import LabelFilter
 from lemonkit.progress import counted, notice
-
-Facts = dict[str, dict[str, Any]]  # by video: the columns of its row that do not come from its pixels
+from lemonkit.searching import system_folder_of
 
 
 def curate_videos(
@@ -44,46 +54,29 @@ def curate_videos(
     execution: ExecutionOptions,
     table: Path | None = None,
     case_pattern: str | None = None,
+    case_column: str | None = None,
+    ignore_columns: Sequence[str] = (),
 ) -> Dataset:
     """Add the videos under `inputs` to the data set at `output`, doing only what has not been done."""
+    check_folder(output)
+    if is_dataset(output):
+        with suppress(DamagedManifestError):  # the writer makes it again
+            migrate_dataset(output)
+    elif not inputs:
+        raise LemonError(f"{output}: not a data set; to make one, name videos, images or folders of them")
+
     known, earlier = read_sources(output)
-    sources, catalogue = catalogued(gather_sources(inputs, known, output), earlier, table, case_pattern)
+    sources = gather_sources(inputs, known, output)
+    sources, catalogue = catalogued(sources, earlier, table, case_pattern, case_column, ignore_columns)
     with locked(output):
         if read_sources(output) != (known, earlier):
             raise LemonError(f"{output}: another command has just changed it; run this one again")
-        writer, review = DatasetWriter(output), Review(output)
         curation.announce_changes_to(output)
-        reviewed, curation = review.key(), curation.taught_by(review)
-        rules = curation.rules(review)
-        if not (settled := settled_videos(output, rules)):
-            writer.settle(None)
-        with closing(_executor(execution, curation, device, sources)) as executor:
-            visits = Visits(writer, curation, executor, sources, catalogue)
-            visits.visit_all(but=settled)
-            if settled and not visits.videos and _facts(visits.skipped, sources, review) == settled:
-                notice("The data set is up to date.")
-                writer.describe(settings=curation.settings)
-                return open_as_stored(output)
-            visits.visit_skipped()
-
-        if writer.manifest.get("review") != reviewed:
-            _obey_verdicts_on(writer.listed_videos() - visits.videos.keys(), output, review)
-        # In order of id, so that the data set depends on neither names nor timing.
-        videos = [video for _, video in sorted(visits.videos.items())]
-        # Verdicts must take effect even if they leave nothing.
-        if not any(video.kept.any() for video in videos) and not (reviewed and any(video.frames for video in videos)):
-            where = ", ".join(map(str, inputs or [output]))
-            raise LemonError(f"no frame was kept from {where}: {_why(videos, sources)}")
-        facts = _facts(visits.videos, sources, review)
-        rows = [video_row(video, facts[video.steps.video]) for video in videos]
-        description = {"recipe": curation.record(), "settings": curation.settings, "review": reviewed}
-        _commit(writer, videos, rows, curation, description)
-        if outdated := sum(video.is_outdated for video in videos):
-            notice(f"An earlier release's masks stay on {counted(outdated, 'video')}, until the files come back.")
-        # A file that comes back may give frames that could not be had without it.
-        lacking = (pc.any(pc.equal(video.frames["reason"], SOURCE_GONE)).as_py() for video in videos if video.frames)
-        if not (outdated or any(lacking)):
-            writer.settle(rules)
+        update = _Update(DatasetWriter(output), curation, sources, known, catalogue)
+        with closing(_executor(execution, update.curation, device, sources)) as executor:
+            update.identify(executor)
+            update.curate(executor, execution.verify)
+        update.commit(inputs)
     return open_as_stored(output)
 
 
@@ -91,53 +84,232 @@ def _executor(options: ExecutionOptions, curation: Curation, device: str, source
     if options.executor == "ray":
         return RayExecutor(options, curation)
     # A few new videos get all the cores between them.
-    return local_executor(
-        options, curation, device, sum(not (own.video or own.error) for own in sources) or len(sources)
-    )
+    new_files = sum(not (source.video or source.error) for source in sources)
+    return local_executor(options, curation, device, new_files or len(sources))
 
 
-def _obey_verdicts_on(set_aside: Collection[str], output: Path, review: Review) -> None:
-    """Their shards could not be made again, and may show what a reviewer has just rejected."""
-    for video in set_aside:
-        if any(verdict.action in ("reject", "box") for verdict in review.verdicts(video)):
-            VideoSteps(output, video).discard_shards()
+class _Update:
+    """One curation of a data set whose lock is held. Its stages are `identify`, `curate` and `commit`."""
+
+    def __init__(
+        self,
+        writer: DatasetWriter,
+        curation: Curation,
+        sources: list[Source],
+        known: list[Source],
+        catalogue: Catalogue,
+    ) -> None:
+        self._writer, self._review = writer, writer.review
+        self._sources, self._known, self._catalogue = sources, known, catalogue
+        # The private folder learns of a withdrawal first, so it knows of one that was killed.
+        noted = {video for videos in catalogue.withdrawn_cases.values() for video in videos}
+        if unfinished := noted - self._review.withdrawn():
+            self._review.withdraw(sorted(unfinished))
+        self._review_key, self._reviewed = self._review.key(), set(self._review.videos())
+        self.curation = curation.taught_by(self._review)
+        self._damaged_tables = writer.damaged_tables()
+        self._rows = {row["video"]: row for row in self._stored_rows()}
+        self._files: dict[str, list[Source]] = {}  # of each video that belongs in the data set
+        self._results: dict[str, VideoResult] = {}
+        self._unchanged: dict[str, str] = {}  # the state of each video that needs no visit
+
+    def identify(self, executor: Executor) -> None:
+        """Find each file's video, leave out the withdrawn ones, and label the rest."""
+        try:
+            identify_files(self._sources, self._writer.path.absolute(), executor, self._save_sources)
+        finally:
+            self._save_sources()
+        self._exclusion = self._exclude()
+        self._check_exclusion()
+
+        known_videos = {source.video for source in self._known}
+        guesser, self._sources = Guesser(self.curation.of_kind(LabelFilter)), self._exclusion.sources
+        stored = {video for video in stored_videos(self._writer.path) if self._writer.steps(video).has_result()}
+        self._files = {video: [] for video in sorted((stored | self._rows.keys()) - self._exclusion.videos)}
+        try:
+            for number, source in enumerate(self._sources):
+                if not source.video or source.error == WITHDRAWN:
+                    continue
+                if source.video in self._rows and source.video not in known_videos:
+                    source = with_stored_labels(source, self._rows[source.video])
+                self._sources[number] = guesser.with_guess(source)
+                self._files.setdefault(str(source.video), []).append(self._sources[number])
+        finally:
+            self._writer.write_sources(self._sources, self._catalogue)
+
+    def curate(self, executor: Executor, verify: bool) -> None:
+        """Visit each video whose files, settings or verdicts have changed. With `verify`, visit all."""
+        verified = {} if verify else read_verified(self._writer.path)[1]
+        states = {video: self._state_of(video) for video in verified.keys() & self._files.keys()}
+        self._unchanged = {video: state for video, state in states.items() if state == verified[video]}
+        self._visits = Visits(self._writer.path.absolute(), executor, self._verdicts_on)
+        self._visit(self._files.keys() - self._unchanged.keys())
+
+        self._is_up_to_date = not self._results and self._tables_are_current()
+        if not self._is_up_to_date:
+            for video in list(self._unchanged):
+                if result := self._writer.steps(video).read_result():
+                    self._results[video] = result
+                else:
+                    del self._unchanged[video]
+                    self._visit([video])
+
+    def commit(self, inputs: Sequence[Path]) -> None:
+        """Select frames and replace the tables, and only then delete what they no longer name."""
+        if self._is_up_to_date:
+            notice("The data set is up to date.")
+            self._writer.describe(settings=self.curation.settings)
+        else:
+            # In order of id, so that the data set depends on neither names nor timing.
+            results = [result for _, result in sorted(self._results.items())]
+            self._check_something_is_kept(results, inputs)
+            self._announce(results, inputs)
+            self._replace_tables(results)
+        self._clean_up()
+
+    def _stored_rows(self) -> list[Row]:
+        """Return the videos table. If it is damaged, the sources must have all the cases that it held."""
+        try:
+            return self._writer.video_rows()
+        except DamagedFileError as error:
+            if stored_videos(self._writer.path) - {source.video for source in self._known}:
+                remedy = "restore it from a copy, since without the private folder it alone has the cases"
+                raise DamagedFileError(error.fault, remedy) from None
+            return []
+
+    def _exclude(self) -> Exclusion:
+        withdrawn = self._review.withdrawn() | set(self._writer.manifest.get("withdrawing", {}).get("videos", []))
+        return exclude_withdrawn(self._sources, self._known, list(self._rows.values()), self._catalogue, withdrawn)
+
+    def _save_sources(self) -> None:
+        self._writer.write_sources(self._exclude().sources, self._catalogue)
+
+    def _check_exclusion(self) -> None:
+        """Say what a withdrawal keeps out. Refuse to delete, on a table's word alone, what no file can bring back."""
+        for case in self._exclusion.touched:
+            notice(f"A file of {case} is a copy of a withdrawn one, and stays out. The rest of that case stays in.")
+        leaving = (self._exclusion.videos - self._review.withdrawn()) & self._rows.keys()
+        if lost := sorted(leaving - {source.video for source in self._sources if not source.error}):
+            raise LemonError(
+                f"{counted(len(lost), 'video')} would be deleted for good, with a withdrawn case; if that is right, "
+                f"run `lemon withdraw {self._writer.path} {' '.join(lost)}`, and otherwise correct the case in a table"
+            )
+        if leaving:
+            notice(f"Taken out, as part of a withdrawn case: {', '.join(sorted(leaving))}.")
+
+    def _verdicts_on(self, video: str) -> Verdicts:
+        return self._review.verdicts(video) if video in self._reviewed else Verdicts()
+
+    def _state_of(self, video: str) -> str:
+        has_file = any(not source.error for source in self._files[video])
+        return video_state(self._writer.steps(video), self.curation, self._verdicts_on(video), has_file)
+
+    def _visit(self, videos: Collection[str]) -> None:
+        files = {video: sources for video, sources in self._files.items() if video in videos}
+        self._visits.visit(files, lambda video: self._writer.steps(video).has_result())
+        self._results |= self._visits.results
+        if self._visits.errors:
+            self._writer.write_sources(map(self._visits.with_error, self._sources), self._catalogue)
+
+    def _facts(self) -> Facts:
+        return Facts(self._exclusion.cases, self._files, self._rows, self._catalogue, self._verdicts_on)
+
+    def _has_footage(self, video: str) -> bool:
+        result = self._results.get(video) or self._writer.steps(video).read_result()
+        return bool(result and result.kept.any())
+
+    def _tables_key(self) -> str:
+        return tables_key(self._writer.manifest, self.curation, self._review_key)
+
+    def _tables_are_current(self) -> bool:
+        """Tell, without reading the videos' results, whether the tables would come out as they are."""
+        if self._damaged_tables or self._unchanged.keys() != self._rows.keys():
+            return False
+        if read_verified(self._writer.path)[0] != self._tables_key():
+            return False
+        facts = self._facts().columns(self._rows.keys(), self._has_footage)
+        return all(facts[video].items() <= row.items() for video, row in self._rows.items())
+
+    def _check_something_is_kept(self, results: Sequence[VideoResult], inputs: Sequence[Path]) -> None:
+        # Verdicts must take effect even if they leave nothing.
+        is_reviewed = self._review_key and any(result.frames is not None for result in results)
+        if not is_reviewed and not any(result.kept.any() for result in results):
+            where = ", ".join(map(str, inputs or [self._writer.path]))
+            raise LemonError(f"no frame was kept from {where}: {_why_nothing_is_kept(results, self._sources)}")
+
+    def _announce(self, results: Sequence[VideoResult], inputs: Sequence[Path]) -> None:
+        for error in self._damaged_tables:
+            notice(f"{error.fault}; it has been made again.")
+        self._facts().announce(self._results.keys(), self._has_footage)
+        _announce_sourceless([result for result in results if result.video in self._visits.sourceless])
+        named = {path.resolve() for path in inputs}
+        if binned := [s.path for s in self._sources if s.video in self._results and system_folder_of(s.path, named)]:
+            notice(
+                f"It holds {counted(len(binned), 'file')} from bins, snapshots or thumbnail folders, such as "
+                f"{binned[0]}. `lemon withdraw` takes such a file's case out."
+            )
+
+    def _replace_tables(self, results: Sequence[VideoResult]) -> None:
+        writer, curation = self._writer, self.curation
+        facts = self._facts().columns(self._results.keys(), self._has_footage)
+        rows = [result.row() | facts[result.video] for result in results]
+        description: dict[str, Any] = {
+            "recipe": curation.record(),
+            "settings": curation.settings,
+            "review": self._review_key,
+        }
+        fingerprint = key_of(description["recipe"], [result.key() for result in results], rows)
+        is_same = fingerprint == writer.manifest.get("fingerprint") and self._has_places_of(results)
+        columns = None if is_same else frame_columns(results, curation, writer)
+
+        for video, result in self._visits.results.items():
+            if writer.steps(video).read_result() != result:
+                writer.steps(video).write_result(result)
+        # Their shards could not be written anew, and may show what a reviewer has rejected.
+        for video in self._files.keys() - self._results.keys():
+            if self._verdicts_on(video).removing():
+                writer.steps(video).hide_shards()
+        if columns is None:
+            if not self._visits.found_damage:
+                notice("The data set is up to date.")
+            writer.describe(**description)
+        else:
+            writer.commit(rows, columns, fingerprint=fingerprint, **description)
+
+    def _has_places_of(self, results: Sequence[VideoResult]) -> bool:
+        """Tell whether the frames table points at these results' JPEGs. A shard that was made again may differ."""
+        if self._damaged_tables:
+            return False
+        parts = [result.frame_rows().select(PLACE_COLUMNS) for result in results if result.frames is not None]
+        return bool(self._writer.tables.read("frames", list(PLACE_COLUMNS)).equals(pa.concat_tables(parts)))
+
+    def _clean_up(self) -> None:
+        """Delete withdrawn videos and unused steps, and note the state in which each video needs no visit."""
+        for video in self._exclusion.videos:
+            self._writer.steps(video).erase()
+        states = dict(self._unchanged)
+        for video, result in self._visits.results.items():
+            self._writer.steps(video).remove_unused(result)
+            if video not in self._visits.unsettled:
+                states[video] = self._state_of(video)
+        self._writer.note_verified(self._tables_key(), states)
 
 
-def _commit(
-    writer: DatasetWriter,
-    videos: Sequence[CuratedVideo],
-    rows: list[dict[str, Any]],
-    curation: Curation,
-    description: dict[str, Any],
-) -> None:
-    fingerprint = key_of(description["recipe"], [video.key for video in videos], rows)
-    # A shard that was made again may differ in its bytes.
-    places = [video.frames.select(["offset", "length"]) for video in videos if video.frames]
-    if fingerprint == writer.manifest.get("fingerprint") and writer.has_places(pa.concat_tables(places)):
-        notice("The data set is up to date.")
-        writer.describe(**description)
-    else:
-        columns = frame_columns(videos, curation.options.select, curation.seed, writer.path)
-        writer.commit(rows, columns, fingerprint=fingerprint, **description)
-    for video in videos:
-        video.steps.remove_unused()
+def _announce_sourceless(results: Sequence[VideoResult]) -> None:
+    if not results:
+        return
+    notice(f"Kept without a file to read, at the earlier sampling and size: {counted(len(results), 'video')}.")
+    if outdated := [result.outdated_filters for result in results if result.outdated_filters]:
+        names = ", ".join(sorted(set().union(*outdated)))
+        notice(f"Earlier masks stay on {counted(len(outdated), 'video')} until the files come back, from: {names}.")
+    if missing := [result.missing_filters for result in results if result.missing_filters]:
+        names = ", ".join(sorted(set().union(*missing)))
+        notice(f"Not de-identified, and left out of exports: {counted(len(missing), 'video')}, never seen by: {names}.")
 
 
-def _facts(videos: Collection[str], sources: Sequence[Source], review: Review) -> Facts:
-    cases, copies, judged = case_ids(sources), defaultdict(list), set(review.videos())
-    for source in sources:
-        copies[source.video].append(source)
-    facts = {}
-    for video in videos:
-        verdicts = review.verdicts(video) if video in judged else Verdicts()
-        labels = labels_of(sorted(copies[video], key=lambda source: source.path), verdicts)
-        facts[video] = {"case": cases[video], "procedures": list(labels.procedures), "robotic": labels.robotic}
-    return facts
-
-
-def _why(videos: Sequence[CuratedVideo], sources: Sequence[Source]) -> str:
-    whole = Counter(video.reason for video in videos if video.reason)
-    tables = [video.frames for video in videos if video.frames and not video.reason]
+def _why_nothing_is_kept(results: Sequence[VideoResult], sources: Sequence[Source]) -> str:
+    whole = Counter(result.reason for result in results if result.reason)
+    tables = [result.frames for result in results if result.frames is not None and not result.reason]
     frames = Counter(reason for table in tables for reason in table["reason"].to_pylist())
     causes = [f"{counted(count, 'video')} rejected as {reason}" for reason, count in whole.items()]
     causes += [f"{counted(count, 'frame')} rejected as {reason}" for reason, count in frames.items()]

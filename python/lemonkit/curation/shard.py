@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from lemonkit.curation.footage import Footage
-from lemonkit.curation.probing import GONE, UnusableSourceError
-from lemonkit.dataset import StoredFrame
+from lemonkit.curation.probing import UnusableSourceError
 from lemonkit.files import key_of
-from lemonkit.images import Boxes, Crop, black_out, decode_image, encode_jpeg
+from lemonkit.images import Boxes, Crop, black_out, encode_jpeg
 
 Reader = Callable[[], bytes]
 
@@ -43,23 +42,3 @@ def from_footage(
             raise UnusableSourceError("it no longer decodes to the frames that were scored")
         picture = crop(black_out(whole.pixels, np.concatenate([frame.boxes, frame.drawn])))
         yield frame.number, frame.look, encode_jpeg(picture, quality)
-
-
-class Salvage:
-    """For a video whose file has gone: stored frames can still be dropped or painted over."""
-
-    def __init__(self, stored: Sequence[StoredFrame], sampled: Sequence[Wanted], crop: Crop, quality: int) -> None:
-        self._stored = {frame.look.partition("+")[0]: frame for frame in stored}
-        self._crop, self._quality = crop, quality
-        if not self._stored.keys() <= {frame.plain for frame in sampled}:
-            raise UnusableSourceError(GONE)  # they were made with other options, and must not be destroyed
-
-    def has(self, frame: Wanted) -> bool:
-        return frame.plain in self._stored
-
-    def jpeg(self, frame: Wanted) -> bytes:
-        stored = self._stored[frame.plain]
-        if stored.look == frame.look:
-            return stored.read()
-        picture = decode_image(stored.read(), stored.shard)
-        return encode_jpeg(black_out(picture, self._crop.moved(frame.drawn)), self._quality)

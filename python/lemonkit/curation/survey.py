@@ -8,10 +8,20 @@ from lemonkit.curation.cases import catalogued
 from lemonkit.curation.config import Curation
 from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.inputs import gather_sources
-from lemonkit.curation.probing import GONE, is_unchanged
+from lemonkit.curation.probing import GONE
+from lemonkit.curation.states import tables_key, video_state
 from lemonkit.curation.video import VideoJob
-from lemonkit.curation.visits import WITHDRAWN
-from lemonkit.dataset import Review, VideoSteps, read_sources, settled_videos
+from lemonkit.dataset import (
+    WITHDRAWN,
+    Review,
+    Source,
+    VideoSteps,
+    check_folder,
+    is_dataset,
+    manifest_of,
+    read_sources,
+    read_verified,
+)
 
 
 @dataclass(frozen=True)
@@ -25,25 +35,51 @@ class Survey:
 
 
 def survey_curation(
-    inputs: Sequence[Path], output: Path, curation: Curation, table: Path | None, case_pattern: str | None
+    inputs: Sequence[Path],
+    output: Path,
+    curation: Curation,
+    table: Path | None,
+    case_pattern: str | None,
+    case_column: str | None = None,
+    ignore_columns: Sequence[str] = (),
 ) -> Survey:
+    """Count what `curate_videos` would find done. Nothing is written."""
+    check_folder(output)
     known, earlier = read_sources(output)
-    sources, _ = catalogued(gather_sources(inputs, known, output), earlier, table, case_pattern)
+    sources = gather_sources(inputs, known, output)
+    sources, _ = catalogued(sources, earlier, table, case_pattern, case_column, ignore_columns)
     curation.announce_changes_to(output)
     review = Review(output)
-    curation = curation.taught_by(review)
-    settled, embedder = settled_videos(output, curation.rules(review)), Embedder(curation.embedder, "cpu")
-    back = {source.video for source in known if source.error == GONE and is_unchanged(source)}
-    failed = {s.video for s in known if s.error} - {s.video for s in known if not s.error} - back - set(settled)
-    usable = [source for source in sources if (source.video not in failed if source.video else not source.error)]
-    analysed = sum(
-        source.video in settled
-        or VideoJob(source, VideoSteps(output, source.video), review.verdicts(source.video), curation, embedder).is_done
-        for source in usable
-        if source.video
+    curation, embedder = curation.taught_by(review), Embedder(curation.embedder, "cpu")
+    verified_tables, verified = read_verified(output) if is_dataset(output) else (None, {})
+
+    before = {(source.path, source.modified_ns): source for source in known}
+    errors = [before.get((source.path, source.modified_ns), source).error for source in sources]
+    usable = [source for source, error in zip(sources, errors, strict=True) if error in (None, GONE)]
+    with_file = {source.video for source in usable if not source.error}
+
+    def is_settled(video: str) -> bool:
+        state = video_state(VideoSteps(output, video), curation, review.verdicts(video), video in with_file)
+        return verified.get(video) == state
+
+    def is_analysed(source: Source) -> bool:
+        if not source.video:
+            return False
+        steps = VideoSteps(output, source.video)
+        if source.video in settled or source.video not in with_file:
+            return True
+        return VideoJob(source, steps, review.verdicts(source.video), curation, embedder).is_done
+
+    def is_unchanged(source: Source) -> bool:
+        stored = before.get((source.path, source.modified_ns))
+        return bool(stored and replace(stored, error=None) == replace(source, error=None))
+
+    settled = set(filter(is_settled, verified))
+    is_current = (
+        is_dataset(output)
+        and verified_tables == tables_key(manifest_of(output), curation, review.key())
+        and settled == verified.keys()
+        and all(is_unchanged(source) and (source.video in settled or source.error) for source in usable)
     )
-    before = {(source.path, source.modified_ns): replace(source, error=None) for source in known}
-    unchanged = all(before.get((source.path, source.modified_ns)) == replace(source, error=None) for source in usable)
-    withdrawn = sum(source.error == WITHDRAWN for source in known)
-    is_current = bool(settled) and unchanged and {source.video for source in usable} == set(settled)
-    return Survey(len(usable), analysed, len(sources) - len(usable) - withdrawn, is_current)
+    unusable = len(sources) - len(usable) - errors.count(WITHDRAWN)
+    return Survey(len(usable), sum(map(is_analysed, usable)), unusable, is_current)

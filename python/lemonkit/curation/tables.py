@@ -8,31 +8,25 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lemonkit.curation.config import SelectOptions
+from lemonkit.curation.config import Curation, SelectOptions
 from lemonkit.curation.selection import select
-from lemonkit.curation.video import CuratedVideo
+from lemonkit.dataset import FRAMES, DatasetWriter, VideoResult
 
 
-def video_row(video: CuratedVideo, facts: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "video": video.steps.video,
-        **facts,
-        **vars(video.info),
-        "reason": video.reason,
-        "damage": video.damage,
-        **video.steps.file_columns(),
-    }
-
-
-def frame_columns(videos: Sequence[CuratedVideo], options: SelectOptions, seed: int, scratch: Path) -> dict[str, Any]:
-    tables = [
-        video.frames.append_column("video", pa.repeat(video.steps.video, len(video.frames)))
-        for video in videos
-        if video.frames
-    ]
-    frames = pa.concat_tables(tables)
-    embeddings = (video.steps.embeddings()[video.kept] for video in videos if video.frames)
-    return with_selection(frames, np.asarray(frames["reason"].is_null()), embeddings, options, seed, scratch)
+def frame_columns(results: Sequence[VideoResult], curation: Curation, writer: DatasetWriter) -> dict[str, Any]:
+    """Return the columns of the frames table: the videos' rows, with the selection over all of them."""
+    sampled = [result for result in results if result.frames is not None]
+    # A video that is kept without its file may have the scores of other filters.
+    frames = pa.concat_tables([result.frame_rows() for result in sampled], promote_options="default")
+    scores = {f"score_{part.name}" for part in curation.filters}
+    frames = frames.select([name for name in frames.column_names if name in scores or not name.startswith("score_")])
+    embeddings = (
+        writer.steps(result.video).embeddings(result.steps[FRAMES])[result.kept]
+        for result in sampled
+        if result.kept.any()
+    )
+    kept = np.asarray(frames["reason"].is_null())
+    return with_selection(frames, kept, embeddings, curation.options.select, curation.seed, writer.path)
 
 
 def with_selection(

@@ -1,144 +1,138 @@
-"""One pass over the sources. It hands out their work, and fills in their ids, labels and errors."""
+"""Hands work to the executor: first the hashing of new files, and then the curation of each different video."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import TypeVar
 
-from lemonkit.curation.cases import case_ids
-from lemonkit.curation.config import Curation
 from lemonkit.curation.executors import Executor
-from lemonkit.curation.labelling import Guesser
-from lemonkit.curation.probing import GONE, is_unchanged
-from lemonkit.curation.video import CuratedVideo
-from lemonkit.curation.worker import OnProgress, Order
-from lemonkit.dataset import Catalogue, DatasetWriter, Review, Source, Verdicts
+from lemonkit.curation.probing import is_unchanged
+from lemonkit.curation.worker import Curated, Order, Outcome
+from lemonkit.dataset import Source, Verdicts, VideoResult
 from lemonkit.decoding import notice_damage
-from lemonkit.plugins.filters import LabelFilter
 from lemonkit.progress import Bar, notice, progress_bar
-from lemonkit.tabular import case_key
 
 SAVE_SOURCES_EVERY = 30  # seconds; ids that are not saved by a kill cost their hashing again
-WITHDRAWN = "withdrawn"
-Visit = Iterator[Future[Any]]  # goes on when what it has yielded is done
+Task = TypeVar("Task")
+Answer = TypeVar("Answer")
+
+
+def identify_files(sources: list[Source], dataset: Path, executor: Executor, save: Callable[[], None]) -> None:
+    """Give each new source, in place, the id of its content. `save` is called from time to time."""
+
+    def start(number: int) -> Future[Source]:
+        return executor.identify(Order(sources[number], dataset, Verdicts(), is_unchanged(sources[number])))
+
+    new = [number for number, source in enumerate(sources) if not (source.video or source.error)]
+    saved = time.monotonic()
+    with progress_bar("Reading new files", sum(sources[number].size for number in new)) as bar:
+        for number, identified in _as_finished(new, start, executor):
+            sources[number] = identified
+            bar.advance(identified.size)
+            if time.monotonic() - saved > SAVE_SOURCES_EVERY:
+                save()
+                saved = time.monotonic()
+    for source in sources:
+        if not source.video:
+            notice(f"Skipped {source.path}: {source.error}")
 
 
 class Visits:
-    """`videos` have been through their steps, and `skipped` would have been. Both are by id."""
+    """Curates videos. Each is tried from each of its files in turn, and last from what is stored of it.
 
-    def __init__(
-        self, writer: DatasetWriter, curation: Curation, executor: Executor, sources: list[Source], catalogue: Catalogue
-    ) -> None:
-        self._writer, self._review, self._executor = writer, Review(writer.path), executor
-        self._sources, self._catalogue, self._guesser = sources, catalogue, Guesser(curation.of_kind(LabelFilter))
-        self._withdrawn_videos = self._review.withdrawn()
-        self._withdrawn_cases = set(map(case_key, catalogue.withdrawn_cases))
-        self._in_hand, self._put_off, self._saved = set[str](), list[int](), time.monotonic()
-        self.videos: dict[str, CuratedVideo] = {}
-        self.skipped: set[str] = set()
+    Afterwards, `results` has the videos that gave one, and `errors` the files that failed. `unsettled` are the videos
+    that still have a damaged or failing file, and `sourceless` those that were kept without a file.
+    """
 
-    def visit_all(self, but: Collection[str]) -> None:
-        self._run(range(len(self._sources)), but)
+    def __init__(self, dataset: Path, executor: Executor, verdicts_on: Callable[[str], Verdicts]) -> None:
+        self._dataset, self._executor, self._verdicts_on = dataset, executor, verdicts_on
+        self.results: dict[str, VideoResult] = {}
+        self.errors: dict[Source, str] = {}
+        self.unsettled: set[str] = set()
+        self.sourceless: set[str] = set()
+        self.found_damage = False
 
-    def visit_skipped(self) -> None:
-        if numbers := [number for number, source in enumerate(self._sources) if source.video in self.skipped]:
-            self.skipped.clear()
-            self._run(numbers, ())
+    def visit(self, files: Mapping[str, Sequence[Source]], has_result: Callable[[str], bool]) -> None:
+        """Curate the videos that `files` lists by id, each with its input files, of which there may be none."""
+        orders = {video: self._orders(video, sources, has_result(video)) for video, sources in files.items()}
+        seconds = sum(_seconds(waiting[0]) for waiting in orders.values() if waiting)
+        with progress_bar("Curating videos", seconds) as bar:
+            while attempts := [waiting.pop(0) for waiting in orders.values() if waiting]:
+                for order, outcome in _as_finished(attempts, lambda order: self._start(order, bar), self._executor):
+                    video = str(order.source.video)
+                    self._record(video, order, outcome)
+                    if isinstance(outcome, Curated):
+                        orders[video].clear()
 
-    def _run(self, numbers: Iterable[int], but: Collection[str]) -> None:
-        sources = self._sources
-        # Known videos first: they take no time, and would spoil the estimate of what is left.
-        order = sorted(numbers, key=lambda number: sources[number].video is None)
-        new = {number for number in order if not (sources[number].video or sources[number].error)} or order
-        seconds = {number: max(sources[number].duration, 1) for number in new}
-        # Lost files last: one may turn up under another name.
-        rounds = [[number for number in order if (sources[number].error == GONE) == lost] for lost in (False, True)]
-        try:
-            with progress_bar("Curating videos", sum(seconds.values())) as bar:
-                for waiting in rounds:
-                    while waiting:
-                        self._interleave(self._timed(number, but, bar, seconds.get(number, 0)) for number in waiting)
-                        waiting, self._put_off = self._put_off, []
-            self._drop_withdrawn_cases()
-        finally:
-            self._save()
+    def _orders(self, video: str, sources: Sequence[Source], has_result: bool) -> list[Order]:
+        verdicts = self._verdicts_on(video)
+        orders = [Order(source, self._dataset, verdicts, True) for source in sources if not source.error]
+        if has_result or not orders:
+            nameless = Source(self._dataset / "videos" / video, video=video)
+            orders.append(Order(sources[0] if sources else nameless, self._dataset, verdicts, False))
+        return orders
 
-    def _interleave(self, visits: Iterator[Visit]) -> None:
-        running: dict[Future[Any], Visit] = {}
-
-        def go_on(visit: Visit) -> None:
-            if future := next(visit, None):
-                running[future] = visit
-
-        def go_on_with_the_finished() -> None:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                go_on(running.pop(future))
-            if time.monotonic() - self._saved > SAVE_SOURCES_EVERY:
-                self._save()
-
-        for visit in visits:
-            go_on(visit)
-            while running and len(running) >= self._executor.slots:
-                go_on_with_the_finished()
-        while running:
-            go_on_with_the_finished()
-
-    def _timed(self, number: int, but: Collection[str], bar: Bar, seconds: float) -> Visit:
-        shown = 0.0
+    def _start(self, order: Order, bar: Bar) -> Future[Outcome]:
+        shown, seconds = 0.0, _seconds(order)
 
         def reach(time: float) -> None:
             nonlocal shown
             bar.advance(min(time, seconds) - shown)
             shown = min(time, seconds)
 
-        yield from self._visit(number, but, reach)
-        if number not in self._put_off[-1:]:
-            reach(seconds)
+        # The file may have gone while others were curated.
+        future = self._executor.curate(replace(order, is_there=order.is_there and is_unchanged(order.source)), reach)
+        future.add_done_callback(lambda _: reach(seconds))
+        return future
 
-    def _visit(self, number: int, but: Collection[str], on_progress: OnProgress) -> Visit:
-        source = self._sources[number]
-        if not (source.video or source.error):
-            yield (identified := self._executor.identify(self._order(source, Verdicts())))
-            source = self._sources[number] = identified.result()
-        if not (video := source.video):
-            notice(f"Skipped {source.path}: {source.error}")
+    def _record(self, video: str, order: Order, outcome: Outcome) -> None:
+        if isinstance(outcome, str):
+            notice(f"Skipped {order.source.path}: {outcome}")
+            self.errors.setdefault(_without_labels(order.source), outcome)
+            self.unsettled.add(video)
             return
-        if video in self._withdrawn_videos or case_key(source.case or "") in self._withdrawn_cases:
-            self._sources[number] = replace(source, error=WITHDRAWN)
-            return
-        source = self._sources[number] = self._guesser.with_guess(source)
-        if video in but:
-            self.skipped.add(video)
-        elif video in self._in_hand:
-            self._put_off.append(number)  # a copy is tried only if the first fails
-        elif video not in self.videos:
-            self._in_hand.add(video)
-            yield (curated := self._executor.curate(self._order(source, self._review.verdicts(video)), on_progress))
-            self._in_hand.remove(video)
-            if isinstance(outcome := curated.result(), str):
-                notice(f"Skipped {source.path}: {outcome}")
-                self._sources[number] = replace(source, error=outcome)
-                return
-            self.videos[video] = outcome
-            notice_damage(source.path, outcome.damage)
+        self.results[video] = outcome.result
+        remedy = "it has been made again" if order.is_there else "without its file, only the intact frames are kept"
+        for fault in outcome.damaged_files:
+            self.found_damage = True
+            notice(f"{fault}; {remedy}.")
+        if order.is_there:
+            self.unsettled.discard(video)
+            notice_damage(order.source.path, [(start, end) for start, end in outcome.result.damage])
+        else:
+            self.sourceless.add(video)
+            if outcome.damaged_files:
+                self.unsettled.add(video)
 
-    def _order(self, source: Source, verdicts: Verdicts) -> Order:
-        return Order(source, self._writer.path.absolute(), verdicts, is_unchanged(source))
+    def with_error(self, source: Source) -> Source:
+        """Return a source with the cause of its failure, if it has failed."""
+        return replace(source, error=source.error or self.errors.get(_without_labels(source)))
 
-    def _drop_withdrawn_cases(self) -> None:
-        """Only now is it known which files share a case with a withdrawn one."""
-        if not (marked := {source.video for source in self._sources if source.video and source.error == WITHDRAWN}):
-            return
-        cases = case_ids(self._sources)
-        withdrawn = {cases[video] for video in marked}
-        for number, source in enumerate(self._sources):
-            if source.video and cases[source.video] in withdrawn:
-                self._sources[number] = replace(source, error=WITHDRAWN)
-                self.videos.pop(source.video, None)
-                self.skipped.discard(source.video)
-                self._writer.erase(source.video)
 
-    def _save(self) -> None:
-        self._writer.write_sources(self._sources, self._catalogue)
-        self._saved = time.monotonic()
+def _without_labels(source: Source) -> Source:
+    """Return just what tells one file from another, which can be a dictionary's key."""
+    return Source(source.path, source.size, source.modified_ns)
+
+
+def _seconds(order: Order) -> float:
+    return max(order.source.duration, 1) if order.is_there else 1
+
+
+def _as_finished(
+    tasks: Iterable[Task], start: Callable[[Task], Future[Answer]], executor: Executor
+) -> Iterator[tuple[Task, Answer]]:
+    """Start tasks as the executor has room for them, and yield each with its answer."""
+    running: dict[Future[Answer], Task] = {}
+
+    def finished() -> Iterator[tuple[Task, Answer]]:
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            yield running.pop(future), future.result()
+
+    for task in tasks:
+        running[start(task)] = task
+        while len(running) >= executor.slots:
+            yield from finished()
+    while running:
+        yield from finished()

@@ -1,20 +1,31 @@
-"""Takes a case out of a data set for good. It needs neither the videos nor a model."""
+"""Takes cases out of a data set for good. It needs neither the videos nor a model, and a killed one resumes."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from lemonkit.curation.cases import case_ids
 from lemonkit.curation.config import SelectOptions
+from lemonkit.curation.exclusion import exclude_withdrawn
 from lemonkit.curation.tables import with_selection
-from lemonkit.curation.visits import WITHDRAWN
-from lemonkit.dataset import Catalogue, Dataset, DatasetWriter, Review, Source, noted_runs, open_as_stored, read_sources
+from lemonkit.dataset import (
+    Dataset,
+    DatasetWriter,
+    NamedCase,
+    Review,
+    case_columns,
+    cases_by_video,
+    manifest_of,
+    migrate_dataset,
+    named_cases,
+    noted_runs,
+    read_sources,
+    stored_videos,
+)
 from lemonkit.errors import LemonError
 from lemonkit.files import key_of, locked
-from lemonkit.tabular import case_key
 from lemonkit.training import continuations_of, forget_pictures, trainings_on
 
 SHORTEST_ID = 8  # as the commands print it
@@ -22,9 +33,10 @@ SHORTEST_ID = 8  # as the commands print it
 
 @dataclass(frozen=True)
 class Withdrawal:
-    """`runs` have weights that were trained on the case.
+    """What a withdrawal took out, and who has seen it.
 
-    `unsure_runs` went on from such weights, do not record what they were trained on, or have moved.
+    `runs` have weights that were trained on the case. `unsure_runs` went on from such weights, do not record what they
+    were trained on, or have moved. `related_cases` stay, though they had footage in common with it.
     """
 
     videos: list[str]
@@ -32,70 +44,167 @@ class Withdrawal:
     runs: list[Path]
     unsure_runs: list[Path]
     files: list[Path]
+    related_cases: list[str] = field(default_factory=list)
 
 
-def withdraw_case(path: Path, case: str, other_runs: Sequence[Path], dry_run: bool) -> Withdrawal:
-    open_as_stored(path)
-    with nullcontext() if dry_run else locked(path):
-        dataset, (sources, catalogue) = open_as_stored(path), read_sources(path)
-        videos = _videos_of(case, dataset, sources)
-        frames = sum(counts["kept"] for video, counts in dataset.counts_by_video().items() if video in videos)
-        if not dry_run:
-            _remove(videos, dataset, sources, catalogue)
-
-    runs = {run.resolve() for run in [*noted_runs(path), path.resolve().parent, *other_runs]}
-    found = {run: trainings_on(run, videos, dataset.fingerprint) for run in sorted(runs)}
-    suspects = {run: [own for own, saw in answers.items() if saw is not False] for run, answers in found.items()}
-    touched = {run for run, trainings in suspects.items() if trainings}
-    for run in () if dry_run else touched:
-        forget_pictures(run)
-    sure = [run for run, answers in found.items() if True in answers.values()]
-    unsure = touched | {run for run in runs if not run.exists()}
-    unsure |= continuations_of(own for trainings in suspects.values() for own in trainings)
-    files = [source.path for source in sources if source.video in videos]
-    return Withdrawal(videos, frames, sure, sorted(unsure - set(sure)), files)
+def withdraw_cases(path: Path, names: Sequence[str], other_runs: Sequence[Path], dry_run: bool) -> Withdrawal:
+    """Withdraw the cases that are named as in the user's table, or by the path or id of one of their videos."""
+    plan = _Plan(path, names)
+    if dry_run:
+        runs, unsure_runs = _runs_that_saw(plan.videos, path, plan.fingerprint, other_runs, forget=False)
+    else:
+        with locked(path):
+            migrate_dataset(path)
+            writer, plan = DatasetWriter(path), _Plan(path, names)
+            plan.carry_out(writer)
+            runs, unsure_runs = _runs_that_saw(plan.videos, path, plan.fingerprint, other_runs, forget=True)
+            writer.describe(without=["withdrawing"])
+    files = [source.path for source in plan.sources if source.video in plan.videos]
+    return Withdrawal(sorted(plan.videos), plan.frames, runs, unsure_runs, files, sorted(map(str, plan.related)))
 
 
-def _videos_of(name: str, dataset: Dataset, sources: Sequence[Source]) -> list[str]:
-    """A case is named as in the user's table, or by the path or id of one of its videos."""
-    columns = (dataset.videos[column].to_pylist() for column in ("video", "case"))
-    cases: dict[str, str] = dict(zip(*columns, strict=True)) | case_ids(sources)
-    file, key = Path(name).resolve(), case_key(name)
-    named = {s.video for s in sources if s.video and (case_key(s.case or "") == key != "" or s.path == file)}
-    named = named or {video for video in cases if len(name) >= SHORTEST_ID and video.startswith(name)}
-    if not (wanted := {cases[video] for video in named}):
-        alike = [str(source.path) for source in sources if source.path.name == file.name]
-        hint = f"did you mean {' or '.join(alike[:2])}?" if alike else "sources.parquet lists them"
-        hint = hint if sources else "with no sources.parquet, give the id of one of its videos"
-        raise LemonError(f"{dataset.path}: has no case, video id or file {name!r}; {hint}")
-    return sorted(video for video, case in cases.items() if case in wanted)
+class _Plan:
+    """Which videos go. It refuses, before anything has changed, what would take another named case with it."""
+
+    def __init__(self, path: Path, names: Sequence[str]) -> None:
+        manifest = manifest_of(path)
+        self._path, self._unfinished = path, manifest.get("withdrawing", {})
+        self.fingerprint = self._unfinished.get("fingerprint") or manifest.get("fingerprint") or ""
+        # A first curation that was killed has stored videos, and no tables yet.
+        has_tables = manifest.get("recipe") and (manifest.get("tables") or (path / "frames.parquet").exists())
+        self._dataset = Dataset(path, manifest) if has_tables else None
+        self._rows = self._dataset.videos.to_pylist() if self._dataset else []
+        counts = self._dataset.counts_by_video() if self._dataset else {}
+        self._with_footage = {video for video, count in counts.items() if count["kept"]}
+        self.sources, self._catalogue = read_sources(path)
+        self._cases = named_cases(self.sources, self._rows, self._catalogue)
+        self._cases_of = cases_by_video(self._cases)
+
+        self._asked = {case for name in names for case in self._cases_called(name)}
+        begun = set(self._unfinished.get("videos", []))
+        self._asked |= {case for case in self._cases if case.videos & begun and self._footage_of(case) <= begun}
+        self._others = [case for case in self._cases if case not in self._asked and not self._is_withdrawn(case)]
+        # A file with no footage, such as a logo, stays for the other cases that have it.
+        staying = (cases_by_video(self._others).keys() & counts.keys()) - self._with_footage
+        self.videos = ({video for case in self._asked for video in case.videos} - staying) | begun
+        self.frames = sum(counts[video]["kept"] for video in self.videos & counts.keys())
+        self.related = [case for case in self._others if self._footage_of(case) & self.videos]
+        self._refuse_to_empty(self.related)
+
+    def carry_out(self, writer: DatasetWriter) -> None:
+        """Delete the videos. Each part can be done again, and from the second on the data set refuses to open."""
+        videos, review = sorted(self.videos), writer.review
+        self._remember(writer)
+        # Other verdicts that were applied must not look new, once these videos' are deleted.
+        was_current = review.is_followed_by(writer.manifest)
+        if self._unfinished and not was_current:
+            was_current = self._unfinished["verdicts"] == [review.key_apart_from(self._unfinished["videos"])]
+        verdicts = [review.key_apart_from(videos)] if was_current else None
+        unfinished = {"videos": videos, "verdicts": verdicts, "fingerprint": self.fingerprint}
+        writer.describe(withdrawing=unfinished, review="")
+
+        review.withdraw(videos)
+        for video in videos:
+            writer.steps(video).erase()
+        if self._dataset:
+            self._commit_without(videos, self._dataset, writer, review.key() if was_current else "")
+
+    def _cases_called(self, name: str) -> list[NamedCase]:
+        case_hash, file = self._catalogue.case_hash(name), Path(name).resolve()
+        if found := [case for case in self._cases if case.hash == case_hash]:
+            return found
+        if case_hash in self._catalogue.withdrawn_cases:
+            return [NamedCase(name, case_hash, set(self._catalogue.withdrawn_cases[case_hash]))]
+        if at_path := [source for source in self.sources if source.video and source.path == file]:
+            hashes = {self._catalogue.case_hash(source.case) for source in at_path if source.case}
+            named = [case for case in self._cases if case.hash in hashes]
+            return named + [self._case_of(str(source.video)) for source in at_path if not source.case]
+
+        ids = {source.video for source in self.sources if source.video} | {row["video"] for row in self._rows}
+        ids |= stored_videos(self._path) | Review(self._path).withdrawn()
+        match [video for video in sorted(ids) if len(name) >= SHORTEST_ID and video.startswith(name)]:
+            case [video]:
+                return [self._case_of(video)]
+            case [first, second, *_]:
+                raise LemonError(f"{self._path}: {name} may be the video {first} or {second}; give more of its id")
+        alike = [str(source.path) for source in self.sources if source.path.name == file.name]
+        hint = f"did you mean {' or '.join(alike[:2])}?" if alike else "the private folder's sources.parquet lists them"
+        hint = hint if self.sources else "with no private folder, give the id of one of its videos"
+        raise LemonError(f"{self._path}: has no case, video id or file {name!r}; {hint}")
+
+    def _case_of(self, video: str) -> NamedCase:
+        """Return the one case that a video stands for."""
+        cases = self._cases_of.get(video, [])
+        if video in Review(self._path).withdrawn():
+            cases = [case for case in cases if self._is_withdrawn(case)][:1]
+        if len(cases) > 1:
+            names = ", ".join(sorted(map(str, cases)))
+            raise LemonError(
+                f"{self._path}: the video {video} is filed under {names}; "
+                "name the case that should go, or a video that only it has"
+            )
+        return cases[0] if cases else NamedCase(None, None, {video})
+
+    def _footage_of(self, case: NamedCase) -> set[str]:
+        return case.videos & self._with_footage
+
+    def _is_withdrawn(self, case: NamedCase) -> bool:
+        return case.hash is not None and (case.hash in self._catalogue.withdrawn_cases or case.hash == case.name)
+
+    def _refuse_to_empty(self, related: Collection[NamedCase]) -> None:
+        for case in related:
+            if self._footage_of(case) <= self.videos:
+                raise LemonError(
+                    f"{self._path}: that would also delete all footage of {case}, which has the same files; "
+                    "name that case too, or correct the cases in a table first"
+                )
+
+    def _remember(self, writer: DatasetWriter) -> None:
+        """Note the cases in the private folder by their hashes, and drop there all else that is said of them."""
+        withdrawn = dict(self._catalogue.withdrawn_cases)
+        for case in self._asked:
+            if case.hash:
+                withdrawn[case.hash] = sorted({*withdrawn.get(case.hash, []), *(case.videos & self.videos)})
+        catalogue = replace(self._catalogue, withdrawn_cases=withdrawn)
+        if self.sources:
+            marked = exclude_withdrawn(self.sources, self.sources, self._rows, catalogue, self.videos).sources
+            writer.write_sources(marked, catalogue)
+
+    def _commit_without(self, videos: list[str], dataset: Dataset, writer: DatasetWriter, review: str | None) -> None:
+        """Replace the tables. The rest is selected anew, as a withdrawn frame may have stood for others."""
+        staying = {number: row for number, row in enumerate(self._rows) if row["video"] not in self.videos}
+        cases = case_columns(self._others, [row["video"] for row in staying.values()], self._with_footage)
+        rows = [row | cases[row["video"]] for row in staying.values()]
+        if rows == self._rows:
+            writer.describe(review=review)
+            return
+        kept = dataset.frames["kept"].to_numpy()
+        embeddings = (
+            dataset.video_embeddings(number)[kept[dataset.rows_of(number)]]
+            for number, row in staying.items()
+            if row["video"] in self._with_footage
+        )
+        frames = dataset.frames.filter(~pc.field("video").isin(pa.array(videos, pa.string())))
+        options, seed = SelectOptions.parse(dataset.recipe["select"]), dataset.recipe["seed"]
+        columns = with_selection(frames, frames["kept"].to_numpy(), embeddings, options, seed, dataset.path)
+        fingerprint = dataset.fingerprint and key_of(dataset.fingerprint, videos)
+        writer.commit(rows, columns, fingerprint=fingerprint, review=review)
 
 
-def _remove(videos: list[str], dataset: Dataset, sources: Sequence[Source], catalogue: Catalogue) -> None:
-    review, writer = Review(dataset.path), DatasetWriter(dataset.path)
-    was_current = dataset.is_current
-    # From here on the data set refuses to open, until its tables no longer hold the case.
-    review.withdraw(videos)
-    if sources:
-        names = {*catalogue.withdrawn_cases, *(s.case for s in sources if s.video in videos and s.case)}
-        marked = [replace(s, error=WITHDRAWN, title=None) if s.video in videos else s for s in sources]
-        writer.write_sources(marked, replace(catalogue, withdrawn_cases=sorted(names)))
-    for video in videos:
-        writer.erase(video)
-    _commit_without(videos, dataset, writer, review.key() if was_current else None)
-
-
-def _commit_without(videos: list[str], dataset: Dataset, writer: DatasetWriter, reviewed: str | None) -> None:
-    """The rest is selected anew, since a withdrawn frame may have stood for its near-duplicates."""
-    rows = dataset.videos.to_pylist()
-    staying = [number for number, row in enumerate(rows) if row["video"] not in videos]
-    if len(staying) == len(rows):
-        writer.describe(review=reviewed)
-        return
-    frames = dataset.frames.filter(~pc.field("video").isin(videos))
-    kept = dataset.frames["kept"].to_numpy()
-    embeddings = (dataset.video_embeddings(n)[kept[own]] for n in staying if (own := dataset.rows_of(n)))
-    options, seed = SelectOptions.parse(dataset.recipe["select"]), dataset.recipe["seed"]
-    columns = with_selection(frames, frames["kept"].to_numpy(), embeddings, options, seed, dataset.path)
-    fingerprint = key_of(dataset.fingerprint, videos)
-    writer.commit([rows[n] for n in staying], columns, fingerprint=fingerprint, review=reviewed)
+def _runs_that_saw(
+    videos: Collection[str], dataset: Path, fingerprint: str, other_runs: Sequence[Path], forget: bool
+) -> tuple[list[Path], list[Path]]:
+    """Return the runs that surely, and that perhaps, learnt from these videos. `forget` deletes their images."""
+    runs = {run.resolve() for run in [*noted_runs(dataset), dataset.resolve().parent, *other_runs]}
+    sure, unsure = [], {run for run in runs if not run.exists()}
+    for run in sorted(runs):
+        answers = trainings_on(run, videos, fingerprint)
+        suspects = [training for training, saw in answers.items() if saw is not False]
+        if not suspects:
+            continue
+        if forget:
+            forget_pictures(run)
+        if True in answers.values():
+            sure.append(run)
+        unsure |= {run, *continuations_of(suspects)}
+    return sure, sorted(unsure - set(sure))

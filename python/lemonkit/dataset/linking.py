@@ -5,12 +5,18 @@ import shutil
 from pathlib import Path
 
 from lemonkit.dataset.uses import RUNS
-from lemonkit.files import LOCK, atomic
+from lemonkit.dataset.writer import set_aside_private_folder
+from lemonkit.files import LOCK, atomic, private_folder
 
 
 def link_dataset(source: Path, target: Path) -> None:
-    with atomic(target) as partial:
-        shutil.copytree(source, partial, ignore=shutil.ignore_patterns(f"*{LOCK}", RUNS), copy_function=_link_or_copy)
+    """Copy a data set and its private folder, with hard links where the file system has them."""
+    set_aside_private_folder(target)
+    # The data set comes last, so that it is never there without its private folder.
+    for folder, copy in (private_folder(source), private_folder(target)), (source, target):
+        with atomic(copy) as partial:
+            left_out = shutil.ignore_patterns(f"*{LOCK}", RUNS)
+            shutil.copytree(folder, partial, ignore=left_out, copy_function=_link_or_copy)
 
 
 def _link_or_copy(file: str, place: str) -> None:

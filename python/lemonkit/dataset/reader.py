@@ -1,8 +1,6 @@
 """Reads a finished data set."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,73 +8,56 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from lemonkit.dataset.integrity import verified_file
+from lemonkit.dataset.manifest import Manifest, manifest_of
+from lemonkit.dataset.results import EMBEDDINGS, MASK, PLACE_COLUMNS
 from lemonkit.dataset.review import Review
-from lemonkit.dataset.schema import FORMAT, FRAMES_SCHEMA, MANIFEST, SOURCES_SCHEMA, VIDEOS, VIDEOS_SCHEMA, completed
+from lemonkit.dataset.schema import FORMAT, VIDEOS
+from lemonkit.dataset.shards import FrameImages
+from lemonkit.dataset.sources import has_sources, read_sources, sources_table
+from lemonkit.dataset.steps import stored_videos
+from lemonkit.dataset.tables import Tables
 from lemonkit.errors import LemonError
-from lemonkit.files import read_manifest
-from lemonkit.images import Picture, decode_image
-
-
-@dataclass(frozen=True)
-class FrameImages:
-    """The pictures of some kept frames, read when asked for. Cheap to send to a worker process."""
-
-    shards: Sequence[str | Path]
-    places: NDArray[np.int64]  # shard, offset and length
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def __getitem__(self, item: int) -> Picture:
-        return decode_image(self.jpeg(item), self.name(item))
-
-    def jpeg(self, item: int) -> bytes:
-        shard, offset, length = map(int, self.places[item])
-        with Path(self.shards[shard]).open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
-
-    def name(self, item: int) -> str:
-        """For messages."""
-        return f"{self.shards[self.places[item, 0]]} at byte {self.places[item, 1]}"
+from lemonkit.files import key_of, private_folder
 
 
 class Dataset:
     """A curated data set. A row number always means a row of `frames`."""
 
-    def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
+    def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path = path
         self.fingerprint: str = manifest["fingerprint"]
         self.recipe: dict[str, Any] = manifest["recipe"]
         self.review = Review(path)
-        self._manifest = manifest
+        self._manifest, self._tables = manifest, Tables(path)
 
     @property
     def is_current(self) -> bool:
         """False if verdicts have been given that the tables and shards do not yet follow."""
-        return self._manifest.get("review") == self.review.key()
+        return self.review.is_followed_by(self._manifest)
 
     @cached_property
     def frames(self) -> pa.Table:
         """One row for each sampled frame, ordered by video and time."""
-        return self._table("frames", FRAMES_SCHEMA)
+        return self._tables.read("frames")
 
     @cached_property
     def videos(self) -> pa.Table:
         """One row for each different, readable video."""
-        return self._table("videos", VIDEOS_SCHEMA)
+        return self._tables.read("videos")
 
     @cached_property
     def sources(self) -> pa.Table:
-        """One row for each input file. No other part of a data set holds file names."""
-        return self._table("sources", SOURCES_SCHEMA)
+        """One row for each input file. It names files and patients, so it comes from the private folder."""
+        if not has_sources(self.path):
+            raise LemonError(f"{self.path}: its sources are in {private_folder(self.path)}, which cannot be read")
+        return sources_table(self.path)
 
     def column(self, name: str) -> pa.ChunkedArray:
         """One column of `frames`, without reading the others."""
-        table = self.frames if "frames" in vars(self) else self._table("frames", FRAMES_SCHEMA, [name])
+        table = self.frames if "frames" in vars(self) else self._tables.read("frames", [name])
         return table[name]
 
     def rows(self, column: str) -> NDArray[np.intp]:
@@ -90,7 +71,7 @@ class Dataset:
     @cached_property
     def video_numbers(self) -> NDArray[np.int32]:
         """For each frame, its video's row in `videos`."""
-        chunks = self._table("frames", FRAMES_SCHEMA, ["video"], read_dictionary=["video"])["video"].chunks
+        chunks = self._tables.read("frames", ["video"], read_dictionary=["video"])["video"].chunks
         numbers = [pc.index_in(chunk.dictionary, self.videos["video"]).take(chunk.indices) for chunk in chunks]
         return np.asarray(pa.chunked_array(numbers, pa.int32()).to_numpy(), np.int32)
 
@@ -98,10 +79,19 @@ class Dataset:
         return list(self.videos["video"].filter(self._count_by_video("kept") > 0).to_pylist())
 
     def videos_met(self) -> set[str]:
-        """Also those that have been withdrawn or set aside."""
-        sources = self.sources["video"].drop_null().to_pylist() if (self.path / "sources.parquet").exists() else []
-        stored = (folder.name for folder in self.path.glob(f"{VIDEOS}/*"))
-        return {*self.videos["video"].to_pylist(), *self.review.withdrawn(), *sources, *stored}
+        """The ids of its videos, with those that have been withdrawn or set aside."""
+        inputs = {source.video for source in read_sources(self.path)[0] if source.video}
+        return inputs | stored_videos(self.path) | self.review.withdrawn() | set(self.videos["video"].to_pylist())
+
+    def identities(self) -> list[str]:
+        """Keys that tell this data set from another with the same videos. One match shows that it is the same.
+
+        They follow from its content, from its folder's inode, which survives a move, and from its private folder.
+        """
+        identities = [key_of("content", self.fingerprint), key_of("folder", self.path.stat().st_ino)]
+        if has_sources(self.path) and self._has_checksums:
+            identities.append(read_sources(self.path)[1].keyed_hash("data set")[:16])
+        return identities
 
     def counts_by_video(self) -> dict[str, dict[str, int]]:
         """The frames of each video that were sampled, kept and selected."""
@@ -116,25 +106,35 @@ class Dataset:
         """The frames of the video in that row of `videos`."""
         return range(*np.searchsorted(self.video_numbers, np.array([video, video + 1], np.int32)))
 
-    def video_embeddings(self, video: int) -> NDArray[np.float16]:
-        """Those of one video's frames, mapped from its file."""
-        embeddings: NDArray[np.float16] = np.load(self.path / self.videos["embeddings"][video].as_py(), mmap_mode="r")
+    def video_embeddings(self, video: int, *, with_rejected: bool = False) -> NDArray[np.float16]:
+        """One embedding for each of a video's sampled frames, mapped from its file.
+
+        Those of rejected frames are zeros, unless they are asked for and the private folder has them.
+        """
+        path = self.path / self.videos["embeddings"][video].as_py()
+        if with_rejected and (analysis := self.videos["analysis"][video].as_py()):
+            private = private_folder(self.path) / analysis / EMBEDDINGS
+            path = private if os.access(private, os.R_OK) else path
+        embeddings: NDArray[np.float16] = np.load(self._verified(path), mmap_mode="r")
         return embeddings
 
     def mask(self, video: int) -> NDArray[np.bool_]:
         """The pixels of a video's sampled frames that the mask filters left."""
         row = self.videos.slice(video, 1).to_pylist()[0]
         # Format 1 does not name the file.
-        path = row["mask"] or next((self.path / VIDEOS / row["video"]).glob("screening-*/mask.npz")).absolute()
-        with np.load(self.path / path) as arrays:
+        path = row["mask"] or next((self.path / VIDEOS / row["video"]).glob(f"screening-*/{MASK}")).absolute()
+        with np.load(self._verified(self.path / path)) as arrays:
             return np.asarray(arrays["mask"], bool)
 
-    def images(self, rows: Sequence[int] | NDArray[np.intp]) -> FrameImages:
-        """The pictures of kept frames."""
-        rows, places = np.asarray(rows, np.int64), np.empty((len(rows), 3), np.int64)
-        places[:, 0] = self.video_numbers[rows]
-        for place, name in enumerate(["offset", "length"], 1):
-            if (column := self.column(name).take(rows)).null_count:
+    def images(self, rows: ArrayLike | slice) -> FrameImages:
+        """The images of kept frames. `rows` indexes as in NumPy: numbers, also negative ones, a mask or a slice."""
+        numbers = _row_numbers(rows, len(self.video_numbers))
+        names = PLACE_COLUMNS if self._has_checksums else PLACE_COLUMNS[:2]
+        places = np.empty((len(numbers), 1 + len(names)), np.int64)
+        places[:, 0] = self.video_numbers[numbers]
+        for place, name in enumerate(names, 1):
+            column = self.column(name).take(numbers)
+            if column.null_count:
                 raise ValueError("the pictures of rejected frames are not stored")
             places[:, place] = column.to_numpy()
         return FrameImages(self.shards, places)
@@ -145,8 +145,9 @@ class Dataset:
         return [f"{self.path}/{name or ''}" for name in self.videos["shard"].to_pylist()]
 
     def embeddings(self) -> NDArray[np.float16]:
-        """One unit-length embedding for each row."""
-        return np.concatenate([np.load(self.path / name) for name in self.videos["embeddings"].to_pylist() if name])
+        """One unit-length embedding for each row. Without the private folder, those of rejected frames are zeros."""
+        sampled = np.flatnonzero(self.videos["embeddings"].is_valid()).tolist()
+        return np.concatenate([self.video_embeddings(video, with_rejected=True) for video in sampled])
 
     def counts(self) -> dict[str, int]:
         """Videos, and frames at each step."""
@@ -160,64 +161,41 @@ class Dataset:
             "selected": len(self.rows("selected")),
         }
 
-    def _table(self, name: str, schema: pa.Schema, columns: list[str] | None = None, **reading: Any) -> pa.Table:
-        path = self.path / f"{name}.parquet"
-        with path.open("rb") as file:
-            try:
-                stored = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True, **reading)
-                table = stored.read(columns, use_threads=False)
-            except (pa.ArrowException, OSError, ValueError) as error:
-                raise LemonError(f"{path}: damaged: {error}") from None
-        return completed(table, schema if columns is None else pa.schema(map(schema.field, columns)))
+    @property
+    def _has_checksums(self) -> bool:
+        return bool(self._manifest["format"] == FORMAT)
+
+    def _verified(self, file: Path) -> Path:
+        """Return a step's file, once its checksum has been compared."""
+        return verified_file(file) if self._has_checksums else file
 
 
-def is_dataset(folder: Path) -> bool:
-    return (folder / MANIFEST).is_file()
-
-
-def kept_settings(folder: Path) -> dict[str, Any]:
-    """The keys of the recipe that last curated a data set. A new one, or one of format 1, has none."""
-    settings = read_manifest(folder / MANIFEST, FORMAT).get("settings") if is_dataset(folder) else None
-    return settings if isinstance(settings, dict) else {}
-
-
-def stored_settings(folder: Path) -> dict[str, Any]:
-    """The keys of a recipe that would curate a data set again in the same way, even one that was interrupted."""
-    manifest = _manifest_of(folder)
-    if not (recipe := manifest.get("recipe")):
-        raise LemonError(f"{folder}: curation is unfinished; run its command again")
-    if "settings" in manifest:
-        return dict(manifest["settings"])
-    # Format 1 has only the record of its parts.
-    names = {"embedder": recipe["embedder"]["name"], "filters": [part["name"] for part in recipe["filters"]]}
-    options = {key: value for key, value in recipe.items() if key != "seed"} | names
-    filters = {part["name"]: part["options"] for part in recipe["filters"]}
-    return {"seed": recipe["seed"], "curate": options, "filter": filters}
+def _row_numbers(rows: ArrayLike | slice, count: int) -> NDArray[np.intp]:
+    """Turn a NumPy index into the numbers of the rows that it picks."""
+    if isinstance(rows, slice):
+        return np.arange(*rows.indices(count))
+    index = np.asarray(rows)
+    if not index.size:
+        return np.zeros(0, np.intp)
+    numbers: NDArray[np.intp] = np.arange(count)[index].reshape(-1)
+    return numbers
 
 
 def open_dataset(path: str | os.PathLike[str]) -> Dataset:
-    """Open what `lemon curate` wrote. Raises LemonError if it still holds what a reviewer has rejected."""
+    """Open what `lemon curate` wrote. Raises LemonError if it still holds what was rejected or withdrawn."""
     dataset = open_as_stored(Path(path))
-    if not dataset.is_current:
-        raise LemonError(f"{path}: has verdicts that are not applied; run `lemon review --apply` on it")
-    return dataset
+    if dataset.is_current:
+        return dataset
+    if unfinished := manifest_of(dataset.path).get("withdrawing"):
+        videos = " ".join(unfinished["videos"])
+        raise LemonError(f"{path}: a withdrawal is unfinished; run it again, or `lemon withdraw {path} {videos}`")
+    raise LemonError(f"{path}: has verdicts that are not applied; run `lemon review --apply` on it")
 
 
 def open_as_stored(folder: Path) -> Dataset:
     """Open a data set, even if there are verdicts to apply."""
-    manifest = _manifest_of(folder)
+    manifest = manifest_of(folder)
     if not manifest.get("fingerprint"):
         again = "`lemon review --apply` on it" if "settings" in manifest else "its command again"
         raise LemonError(f"{folder}: curation is unfinished; run {again}")
     return Dataset(folder, manifest)
-
-
-def _manifest_of(folder: Path) -> dict[str, Any]:
-    if not is_dataset(folder):
-        hint = f"did you mean {folder / 'dataset'}?" if is_dataset(folder / "dataset") else "`lemon curate` makes one"
-        raise LemonError(f"{folder}: not a data set; {hint}")
-    manifest = read_manifest(folder / MANIFEST, FORMAT)
-    tables = [manifest.get("recipe", None if manifest.get("fingerprint") else {}), manifest.get("settings", {})]
-    if not all(isinstance(table, dict) for table in tables):
-        raise LemonError(f"{folder / MANIFEST}: damaged; curate the data set again")
-    return manifest

@@ -1,35 +1,31 @@
-"""One video's stored results. Each step is a folder, named by what it depends on, that appears whole."""
+"""One video's stored steps. Each is a folder, named by a key of what it depends on, that appears whole.
 
-import errno
+The analysis has the embeddings of rejected frames, so it lies in the private folder.
+"""
+
 import fcntl
-import io
 import json
-import tarfile
-from collections.abc import Iterable, Iterator
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
-from pydantic import BaseModel, TypeAdapter
 
 from lemon_core import VideoInfo
-from lemonkit.dataset.schema import FRAMES_SCHEMA, VIDEOS
-from lemonkit.errors import LemonError
-from lemonkit.files import LOCK, atomic, discard, read_json
+from lemonkit.dataset.integrity import DamagedFileError, seal_step, verified_file, verify_step
+from lemonkit.dataset.results import ANALYSIS, EMBEDDINGS, FRAMES, MASK, SHARD, VideoResult, box_column
+from lemonkit.dataset.schema import VIDEOS
+from lemonkit.dataset.shards import StoredFrame, write_shard
+from lemonkit.files import LOCK, atomic, discard, key_of, private_folder, read_json
 from lemonkit.images import Boxes, as_boxes
 
-_LOOKS, _SPANS = TypeAdapter(list[tuple[int, str]]), TypeAdapter(list[tuple[float, float]])
-
-
-class _Screening(BaseModel):
-    info: VideoInfo
-    scores: dict[str, float]
-    reason: str | None
+RESULT, INDEX = "result.parquet", "index.json"
 
 
 @dataclass(frozen=True)
@@ -44,192 +40,216 @@ class Screened:
 
 @dataclass(frozen=True)
 class Analysis:
-    """The sampled frames' times, the scores that needed their pixels, the damaged spans, and each frame's boxes."""
+    """Each sampled frame's time, boxes, embedding and scores from its pixels, and the video's damaged spans."""
 
     times: NDArray[np.float64]
-    scores: dict[str, NDArray[np.float32]]
-    damage: list[tuple[float, float]]
     boxes: list[Boxes]
-
-
-@dataclass(frozen=True)
-class StoredFrame:
-    """A JPEG in a shard. `look` names all that decided its pixels."""
-
-    number: int
-    look: str
-    offset: int
-    length: int
-    shard: Path
-
-    def read(self) -> bytes:
-        with self.shard.open("rb") as file:
-            file.seek(self.offset)
-            return file.read(self.length)
-
-
-class DamagedStepError(LemonError):
-    """A stored step cannot be read. Its video can be put through it again."""
-
-    def __init__(self, step: Path) -> None:
-        super().__init__(step)
-        self.step = step
-
-    def __str__(self) -> str:
-        return f"{self.step}: damaged"
-
-
-@contextmanager
-def _reading(step: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # JSON, NumPy, zip and Parquet each have their own
-        if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EINVAL):
-            raise  # the fault is not in the file
-        raise DamagedStepError(step) from error
-
-
-def _require(holds: object) -> None:
-    if not holds:
-        raise ValueError("the step's files do not agree")
-
-
-def _shard_index(step: Path) -> tuple[NDArray[np.int64], list[tuple[int, str]]]:
-    """Each JPEG's offset and length, and its number and look. They must fit the layout of the tar file."""
-    with _reading(step):
-        index, looks = np.array(np.load(step / "index.npy", mmap_mode="r")), read_json(step / "looks.json")
-        _require(index.dtype == np.int64 and index.shape == (len(looks), 2) and (index > 0).all())
-        ends = np.cumsum([0, *(tarfile.BLOCKSIZE + -(-index[:, 1] // tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE)])
-        _require((index[:, 0] == ends[:-1] + tarfile.BLOCKSIZE).all())
-        _require(ends[-1] <= (step / "frames.tar").stat().st_size)
-        return index, _LOOKS.validate_python(looks)
-
-
-def frame_name(video: str, number: int) -> str:
-    return f"{video}_{number:07d}.jpg"
-
-
-def box_column(boxes: Iterable[Boxes]) -> pa.Array:
-    return pa.array([each.tolist() for each in boxes], FRAMES_SCHEMA.field("boxes").type)
+    embeddings: NDArray[np.float16]
+    scores: dict[str, NDArray[np.float32]]
+    damage: list[list[float]]
 
 
 @contextmanager
 def holding_videos(root: Path, first: int = 0, count: int = 0) -> Iterator[None]:
-    """Locks a byte of one file for each video, and by default all of them."""
+    """Lock a byte of one file for each video, and by default all of them."""
     with (root / f".{VIDEOS}{LOCK}").open("ab") as file:
         fcntl.lockf(file, fcntl.LOCK_EX, count, first)
         yield
 
 
-class VideoSteps:
-    """The `read_*` methods give None for a step that has not been done with that key."""
+def stored_videos(root: Path) -> set[str]:
+    """Return the ids of the videos that have a folder in a data set, whether or not its tables list them."""
+    folder = root / VIDEOS
+    return {name for name in os.listdir(folder) if not name.startswith(".")} if folder.exists() else set()  # noqa: PTH208
 
-    def __init__(self, root: Path, video: str) -> None:
+
+class VideoSteps:
+    """Reads and writes one video's steps, by the names of their folders.
+
+    The `read_*` methods verify a step, and give None if it is missing or damaged. `damage` collects what they found.
+    """
+
+    def __init__(self, root: Path, video: str, private: Path | None = None) -> None:
         self.video = video
-        self._root, self._folder = root, root / VIDEOS / video
-        self._in_use: dict[str, Path] = {}
+        self.damage: list[str] = []
+        self._root = root
+        self.folder = root / VIDEOS / video
+        self.private_folder = (private or private_folder(root)) / VIDEOS / video
 
     def held(self) -> AbstractContextManager[None]:
-        """A worker that was given up for lost may still be writing, so each waits for the video to be free."""
+        """Wait for the video to be free, since a worker that was given up for lost may still be writing."""
         return holding_videos(self._root, int(self.video[:7], 16), 1)
 
-    def _step(self, name: str, key: str) -> Path:
-        self._in_use[name] = self._folder / f"{name}-{key}"
-        return self._in_use[name]
+    def path_of(self, step: str) -> Path:
+        return (self.private_folder if step.startswith(ANALYSIS) else self.folder) / step
 
-    def read_screening(self, key: str) -> Screened | None:
-        if not (step := self._step("screening", key)).exists():
+    def is_intact(self, step: str, *files: str) -> bool:
+        """Tell whether a step is there, and the named files of it, by default all, are as they were written."""
+        return self._is_intact(self.path_of(step), *files)
+
+    def is_whole(self, result: VideoResult) -> bool:
+        """Tell whether a result's steps are intact. A copy without the private folder needs no analysis."""
+        steps = [step for kind, step in result.steps.items() if kind != ANALYSIS or self.path_of(step).exists()]
+        verdicts = [self.is_intact(step) for step in steps]  # each one, so that all damage is named
+        return all(verdicts)
+
+    def read_screening(self, step: str) -> Screened | None:
+        if not self.is_intact(step):
             return None
-        with _reading(step), np.load(step / "mask.npz") as arrays:
-            facts = _Screening.model_validate(read_json(step / "video.json"))
-            _require(arrays["mask"].dtype == bool and arrays["mask"].ndim == 2)
-            return Screened(facts.info, facts.scores, facts.reason, arrays["mask"])
+        facts = read_json(self.path_of(step) / "video.json")
+        with np.load(self.path_of(step) / MASK) as arrays:
+            return Screened(VideoInfo(**facts["info"]), facts["scores"], facts["reason"], arrays["mask"])
 
-    def write_screening(self, key: str, screened: Screened) -> None:
+    def write_screening(self, step: str, screened: Screened) -> None:
         facts = {"info": asdict(screened.info), "scores": screened.scores, "reason": screened.reason}
-        with atomic(self._step("screening", key)) as step:
-            step.mkdir()
-            (step / "video.json").write_text(json.dumps(facts))
-            np.savez_compressed(step / "mask.npz", mask=screened.mask)
+        with self._writing(step) as folder:
+            (folder / "video.json").write_text(json.dumps(facts))
+            np.savez_compressed(folder / MASK, mask=screened.mask)
 
-    def has_analysis(self, key: str) -> bool:
-        return (self._folder / f"analysis-{key}").exists()
-
-    def read_analysis(self, key: str) -> Analysis | None:
-        if not (step := self._step("analysis", key)).exists():
+    def read_analysis(self, step: str) -> Analysis | None:
+        if not self.is_intact(step):
             return None
-        with _reading(step):
-            table, damage = pq.read_table(step / "scores.parquet"), read_json(step / "damage.json")
-            scores = {name.removeprefix("score_"): table[name].to_numpy() for name in table.column_names[2:]}
-            boxes, embeddings = list(map(as_boxes, table["boxes"].to_pylist())), self.embeddings()
-            _require(embeddings.dtype == np.float16 and embeddings.ndim == 2 and len(embeddings) == len(table))
-            return Analysis(table["time"].to_numpy(), scores, _SPANS.validate_python(damage), boxes)
+        folder = self.path_of(step)
+        table = pq.read_table(folder / "scores.parquet")
+        scores = {name.removeprefix("score_"): table[name].to_numpy() for name in table.column_names[2:]}
+        boxes = [as_boxes(each) for each in table["boxes"].to_pylist()]
+        damage = read_json(folder / "damage.json")
+        return Analysis(table["time"].to_numpy(), boxes, np.load(folder / EMBEDDINGS), scores, damage)
 
-    def write_analysis(self, key: str, analysis: Analysis, embeddings: NDArray[np.float16]) -> None:
+    def write_analysis(self, step: str, analysis: Analysis) -> None:
         scores = {f"score_{name}": values for name, values in analysis.scores.items()}
-        with atomic(self._step("analysis", key)) as step:
-            step.mkdir()
-            pq.write_table(
-                pa.table({"time": analysis.times, "boxes": box_column(analysis.boxes), **scores}),
-                step / "scores.parquet",
-            )
-            (step / "damage.json").write_text(json.dumps(analysis.damage))
-            np.save(step / "embeddings.npy", embeddings)
+        table = pa.table({"time": analysis.times, "boxes": box_column(analysis.boxes), **scores})
+        with self._writing(step) as folder:
+            pq.write_table(table, folder / "scores.parquet")
+            (folder / "damage.json").write_text(json.dumps(analysis.damage))
+            np.save(folder / EMBEDDINGS, analysis.embeddings)
 
-    def read_shard_index(self, key: str) -> NDArray[np.int64] | None:
-        """The offset and length of each JPEG in the shard."""
-        step = self._step("frames", key)
-        return _shard_index(step)[0] if step.exists() else None
-
-    def stored_frames(self) -> list[StoredFrame]:
-        """What the video's shards hold, whichever options made them."""
-        return [
-            StoredFrame(number, look, offset, length, looks_file.with_name("frames.tar"))
-            for looks_file in self._folder.glob("frames-*/looks.json")
-            for index, looks in [_shard_index(looks_file.parent)]
-            for (offset, length), (number, look) in zip(index.tolist(), looks, strict=True)
-        ]
-
-    def write_shard(self, key: str, jpegs: Iterable[tuple[int, str, bytes]]) -> NDArray[np.int64]:
-        """Store JPEGs, each with its number among the video's sampled frames and its look, and return the index."""
-        places, looks = [], []
-        with atomic(self._step("frames", key)) as step:
-            step.mkdir()
-            with tarfile.open(step / "frames.tar", "w", format=tarfile.USTAR_FORMAT) as shard:
-                for number, look, jpeg in jpegs:
-                    member = tarfile.TarInfo(frame_name(self.video, number))
-                    member.size = len(jpeg)
-                    places.append((shard.offset + tarfile.BLOCKSIZE, len(jpeg)))
-                    looks.append((number, look))
-                    shard.addfile(member, io.BytesIO(jpeg))
-            index = np.array(places, np.int64).reshape(-1, 2)
-            np.save(step / "index.npy", index)
-            (step / "looks.json").write_text(json.dumps(looks))
-        return index
-
-    def embeddings(self) -> NDArray[np.float16]:
-        """Those of the analysis in use, one for each sampled frame."""
-        embeddings: NDArray[np.float16] = np.load(self._in_use["analysis"] / "embeddings.npy", mmap_mode="r")
+    def embeddings(self, step: str) -> NDArray[np.float16]:
+        """Read the embeddings of an analysis, or of a shard, where those of frames that it lacks are zeros."""
+        path = self.path_of(step) / EMBEDDINGS
+        embeddings: NDArray[np.float16] = np.load(verified_file(path))
         return embeddings
 
-    def file_columns(self) -> dict[str, Any]:
-        """Where the files in use are, for the videos table."""
-        files = {
-            "mask": ("screening", "mask.npz"),
-            "embeddings": ("analysis", "embeddings.npy"),
-            "shard": ("frames", "frames.tar"),
-        }
-        return {
-            column: (self._in_use[step] / name).relative_to(self._root).as_posix()
-            for column, (step, name) in files.items()
-            if step in self._in_use
-        }
+    def read_embeddings(self, step: str) -> NDArray[np.float16] | None:
+        return self.embeddings(step) if self.is_intact(step, EMBEDDINGS) else None
 
-    def discard_shards(self) -> None:
-        for step in list(self._folder.glob("*frames-*")):
+    def read_frames(self, step: str) -> list[StoredFrame] | None:
+        return _index_of(self.path_of(step)) if self.is_intact(step) else None
+
+    def write_frames(
+        self, step: str, jpegs: Iterable[tuple[int, str, bytes]], embeddings: NDArray[np.float16]
+    ) -> list[StoredFrame]:
+        """Store JPEGs, each with its number and its look. Of all sampled frames' `embeddings`, only theirs are kept."""
+        with self._writing(step) as folder:
+            frames = write_shard(folder / SHARD, self.video, jpegs)
+            describe_shard(folder, frames, embeddings)
+        return [replace(frame, shard=self.path_of(step) / SHARD) for frame in frames]
+
+    def reusable_frames(self) -> list[StoredFrame]:
+        """Return the frames of all the video's shards, whichever options made them. Some may be damaged."""
+        shards = [*self.folder.glob(f"{FRAMES}-*"), *self.private_folder.glob(f"{FRAMES}-*")]
+        return [frame for step in shards if self._is_intact(step, INDEX) for frame in _index_of(step)]
+
+    def frames_of(self, result: VideoResult) -> list[StoredFrame]:
+        """Return the frames that a result's shard was written with. Some may be damaged."""
+        assert result.frames is not None
+        shard = self.folder / result.steps[FRAMES] / SHARD
+        if not shard.exists():
+            shard = self.private_folder / result.steps[FRAMES] / SHARD
+        rows = result.frames.select(["look", "offset", "length", "checksum"]).to_pylist()
+        return [StoredFrame(number, **row, shard=shard) for number, row in enumerate(rows) if row["look"]]
+
+    def has_result(self) -> bool:
+        return (self.folder / RESULT).exists()
+
+    def read_result(self) -> VideoResult | None:
+        if not self.has_result():
+            return None
+        try:
+            return VideoResult.read(self.folder / RESULT)
+        except DamagedFileError as error:
+            self._note(error)
+            return None
+
+    def write_result(self, result: VideoResult) -> None:
+        result.write(self.folder / RESULT)
+
+    def file_versions(self) -> str:
+        """Return a key that changes whenever one of the video's files is written, replaced, added or deleted."""
+        return key_of(_file_versions(self.folder), _file_versions(self.private_folder))
+
+    def hide_shards(self) -> None:
+        """Move the video's shards into the private folder, from where a later curation takes what may be kept."""
+        for step in list(self.folder.glob(f"{FRAMES}-*")):
+            with atomic(self.private_folder / step.name) as partial:
+                shutil.copytree(step, partial)
             discard(step)
 
-    def remove_unused(self) -> None:
-        """Delete steps done under other options: their shards may hold frames that are now rejected."""
-        for step in set(self._folder.iterdir()) - set(self._in_use.values()):
-            discard(step)
+    def remove_unused(self, result: VideoResult) -> None:
+        """Delete the steps that a result does not name, since their shards may hold frames that are now rejected."""
+        in_use = {self.folder / RESULT, *map(self.path_of, result.steps.values())}
+        for path in [*self.folder.glob("*"), *self.private_folder.glob("*")]:
+            if path not in in_use:
+                discard(path)
+
+    def erase(self) -> None:
+        """Delete the video's frames, embeddings and all else, with what an interrupted deletion left."""
+        for folder in self.folder, self.private_folder:
+            for leftover in list(folder.parent.glob(f".{self.video}.*")):
+                discard(leftover)
+            if folder.exists():
+                discard(folder)
+
+    @contextmanager
+    def _writing(self, step: str) -> Iterator[Path]:
+        with atomic(self.path_of(step)) as folder:
+            folder.mkdir()
+            yield folder
+            seal_step(folder)
+
+    def _is_intact(self, step: Path, *files: str) -> bool:
+        if not step.exists():
+            return False
+        try:
+            verify_step(step, *files)
+        except DamagedFileError as error:
+            self._note(error)
+            return False
+        return True
+
+    def _note(self, error: DamagedFileError) -> None:
+        if error.fault not in self.damage:
+            self.damage.append(error.fault)
+
+
+def describe_shard(step: Path, frames: Sequence[StoredFrame], embeddings: NDArray[np.float16]) -> None:
+    """Write a shard's index, and the embeddings of its frames. The rows of the other sampled frames are zeros."""
+    index = [[frame.number, frame.look, frame.offset, frame.length, frame.checksum] for frame in frames]
+    (step / INDEX).write_text(json.dumps(index))
+    numbers = [frame.number for frame in frames]
+    only_stored = np.zeros_like(embeddings)
+    only_stored[numbers] = embeddings[numbers]
+    np.save(step / EMBEDDINGS, only_stored)
+
+
+def _index_of(step: Path) -> list[StoredFrame]:
+    entries = read_json(step / INDEX)
+    return [
+        StoredFrame(number, look, offset, length, check, step / SHARD)
+        for number, look, offset, length, check in entries
+    ]
+
+
+def _file_versions(folder: str | Path) -> list[tuple[str, int, int]]:
+    """List the files under a folder with their sizes and the times of their last change, which no program can set."""
+    try:
+        entries = list(os.scandir(folder))
+    except FileNotFoundError:
+        return []
+    versions = []
+    for entry in entries:
+        if entry.is_dir():
+            versions += _file_versions(entry.path)
+        else:
+            versions.append((entry.name, entry.stat().st_size, entry.stat().st_ctime_ns))
+    return sorted(versions)

@@ -1,128 +1,137 @@
 """Creates and updates a data set."""
 
-import functools
-import json
-import os
+import itertools
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from lemonkit.dataset.schema import (
-    FORMAT,
-    FRAMES_SCHEMA,
-    MANIFEST,
-    SOURCES_SCHEMA,
-    VIDEOS,
-    VIDEOS_SCHEMA,
-    Catalogue,
-    Source,
-)
-from lemonkit.dataset.steps import holding_videos
+from lemonkit.dataset.integrity import DamagedFileError, read_checked_json, write_checked_json
+from lemonkit.dataset.manifest import Manifest, is_dataset, manifest_of
+from lemonkit.dataset.model_paths import without_paths
+from lemonkit.dataset.review import Review
+from lemonkit.dataset.schema import FORMAT, FRAMES_SCHEMA, MANIFEST, VIDEOS, VIDEOS_SCHEMA
+from lemonkit.dataset.sources import Catalogue, Source, write_sources
+from lemonkit.dataset.steps import RESULT, VideoSteps, holding_videos, stored_videos
+from lemonkit.dataset.tables import Tables
 from lemonkit.errors import LemonError
-from lemonkit.files import atomic, discard, key_of, read_manifest, write_json
+from lemonkit.files import PRIVATE_MANIFEST, make_private_folder, private_folder
+from lemonkit.progress import notice
 
-UNREADABLE = (OSError, KeyError, ValueError, TypeError, pa.ArrowException)
-_read_table = functools.partial(pq.read_table, page_checksum_verification=True)
+VERIFIED = "verified.json"
+Row = dict[str, Any]
 
 
-def read_sources(path: Path) -> tuple[list[Source], Catalogue]:
-    """The files met by earlier runs. Refuses a folder that holds something other than a data set."""
-    if (path / MANIFEST).exists():
-        read_manifest(path / MANIFEST, FORMAT)
-    elif path.exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
+def check_folder(path: Path) -> None:
+    """Refuse a folder that holds something other than a data set."""
+    if not is_dataset(path) and path.exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
         raise LemonError(f"{path}: not a data set and not empty; choose a new folder")
-    if not (path / "sources.parquet").exists():
-        return [], Catalogue()
-    with (path / "sources.parquet").open("rb") as file:
-        try:
-            table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
-            stored = table.schema.metadata or {}
-            catalogue = json.loads(stored.get(b"catalogue", "{}"))
-            catalogue["earlier_tables"] = json.loads(stored.get(b"earlier_tables", "[]"))
-            return [Source.from_row(row) for row in table.to_pylist()], Catalogue(**catalogue)
-        except UNREADABLE as error:
-            raise LemonError(f"{file.name}: damaged ({error}); restore it from a copy") from None
 
 
-def settled_videos(path: Path, rules: str) -> dict[str, dict[str, Any]]:
-    """The case and labels of each video, if all are whole as these rules left them. Otherwise nothing."""
-    with suppress(*UNREADABLE):
-        if (settled := read_manifest(path / MANIFEST, FORMAT).get("settled")) and settled == _seal(path, rules):
-            rows = _read_table(path / "videos.parquet", columns=["video", "case", "procedures", "robotic"])
-            return {row.pop("video"): row for row in rows.to_pylist()}
-    return {}
+def set_aside_private_folder(path: Path) -> None:
+    """Rename the private folder of a data set that was at `path`, so that a new one there starts afresh."""
+    private = private_folder(path)
+    if not (private / PRIVATE_MANIFEST).exists() or list(private.iterdir()) == [private / PRIVATE_MANIFEST]:
+        return
+    names = (private.with_name(f"{private.stem}-earlier-{number}{private.suffix}") for number in itertools.count(1))
+    new_place = private.rename(next(name for name in names if not name.exists()))
+    notice(f"The private folder of an earlier data set at this place is now {new_place}. Delete it if that has gone.")
 
 
-def _seal(path: Path, rules: str) -> str:
-    """The files' sizes are in it, so a copy that was cut short breaks it."""
-    table = _read_table(path / "videos.parquet", columns=["mask", "embeddings", "shard"])
-    names = ["frames.parquet", *(name for column in table.columns for name in column.drop_null().to_pylist())]
-    return key_of(rules, sum(os.stat(f"{path}/{name}").st_size for name in names))  # noqa: PTH116 (Path is slow)
+def read_verified(path: Path) -> tuple[str | None, dict[str, str]]:
+    """Return what `DatasetWriter.note_verified` last noted. It is a cache, so without it nothing is verified."""
+    with suppress(DamagedFileError, PermissionError):
+        noted = read_checked_json(private_folder(path) / VERIFIED)
+        return noted["dataset"], noted["videos"]
+    return None, {}
 
 
 class DatasetWriter:
-    """The caller holds the folder's lock. An earlier state stays readable until `commit`."""
+    """Changes a data set, whose lock the caller holds. An earlier state stays readable until `commit`."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        if not (path / MANIFEST).exists():
-            write_json(path / MANIFEST, {"format": FORMAT, "fingerprint": None})
-        self.manifest = read_manifest(path / MANIFEST, FORMAT)
+        self.path, self.tables, self.review = path, Tables(path), Review(path)
+        self.manifest: Manifest = {"format": FORMAT, "fingerprint": None}
+        if not is_dataset(path):
+            set_aside_private_folder(path)
+        self.private = make_private_folder(path)
+        if is_dataset(path):
+            self._load_manifest()
+        else:
+            write_checked_json(path / MANIFEST, self.manifest)
         with holding_videos(path):
             pass  # the workers of a command that was killed may outlive it by a moment
+        self.tables.settle(self.manifest.get("tables", {}))
+        self._refuse_another_private_folder()
 
-    def listed_videos(self) -> set[str]:
-        with suppress(*UNREADABLE):
-            return set(_read_table(self.path / "videos.parquet")["video"].to_pylist())
-        return set()
+    def steps(self, video: str) -> VideoSteps:
+        return VideoSteps(self.path, video, self.private)
 
-    def has_places(self, places: pa.Table) -> bool:
-        """Whether the tables can be read, and give these offsets and lengths."""
-        with suppress(*UNREADABLE):
-            stored = _read_table(self.path / "frames.parquet", columns=places.column_names)
-            return bool(self.listed_videos() and stored.cast(places.schema).equals(places))
-        return False
+    def video_rows(self) -> list[Row]:
+        """Return the rows of the videos table. Before the first commit there are none."""
+        if not (self.manifest.get("tables") or (self.path / "videos.parquet").exists()):
+            return []
+        rows: list[Row] = self.tables.read("videos").to_pylist()
+        return rows
 
-    def settle(self, rules: str | None) -> None:
-        """Note that the folder holds what the tables name and nothing more, or with None that it may not."""
-        if self.manifest.get("settled") != (seal := rules and _seal(self.path, rules)):
-            self.describe(settled=seal)
-
-    def erase(self, video: str) -> None:
-        """Delete a video's frames, embeddings and all else."""
-        folder = self.path / VIDEOS / video
-        for leftover in [*folder.parent.glob(f".{video}.*"), *[folder] * folder.exists()]:
-            discard(leftover)
+    def damaged_tables(self) -> list[DamagedFileError]:
+        """Verify the tables, and return an error for each one that is damaged."""
+        errors = []
+        for name in self.manifest.get("tables", {}):
+            try:
+                self.tables.read(name, [])
+            except DamagedFileError as error:
+                errors.append(error)
+        return errors
 
     def write_sources(self, sources: Iterable[Source], catalogue: Catalogue) -> None:
-        rows = [source.to_row() for source in sorted(sources, key=lambda source: (source.path, source.modified_ns))]
-        fields = asdict(catalogue)
-        # Apart, since other releases of this format refuse a catalogue with a further key.
-        stored = {"earlier_tables": json.dumps(fields.pop("earlier_tables")), "catalogue": json.dumps(fields)}
-        schema = SOURCES_SCHEMA.with_metadata(stored)
-        self._write("sources", pa.Table.from_pylist(rows, schema))
+        write_sources(self.path, sources, catalogue)
 
-    def commit(self, videos: list[dict[str, Any]], frames: Mapping[str, Any], **description: Any) -> None:
-        """Replace the tables. `frames` maps each column's name to its values."""
+    def note_verified(self, dataset_key: str, video_keys: Mapping[str, str]) -> None:
+        """Note the state in which the data set and each video were last found whole and up to date."""
+        if read_verified(self.path) != (dataset_key, video_keys):
+            write_checked_json(self.private / VERIFIED, {"dataset": dataset_key, "videos": video_keys})
+
+    def commit(self, videos: list[Row], frames: Mapping[str, Any], **description: Any) -> None:
+        """Replace the tables, and change the manifest with them. `frames` maps each column's name to its values."""
         scores = [pa.field(name, pa.float32()) for name in frames if name.startswith("score_")]
-        self.describe(**description | {"fingerprint": None, "settled": None})
-        self._write("videos", pa.Table.from_pylist(videos, VIDEOS_SCHEMA))
-        self._write("frames", pa.table(dict(frames), pa.schema([*FRAMES_SCHEMA, *scores])))
-        self.describe(**description)
+        tables = {
+            "videos": pa.Table.from_pylist(videos, VIDEOS_SCHEMA),
+            "frames": pa.table(dict(frames), pa.schema([*FRAMES_SCHEMA, *scores])),
+        }
+        checksums = self.tables.stage(tables)
+        self.describe(**description, tables=checksums)
+        self.tables.settle(checksums)
 
-    def describe(self, **description: Any) -> None:
-        """Change the manifest's `fingerprint`, `recipe`, `settings` or `review`."""
+    def describe(self, *, without: Iterable[str] = (), **description: Any) -> None:
+        """Change entries of the manifest, such as `fingerprint`, `recipe`, `settings` or `review`, and drop others."""
+        if "settings" in description:
+            description["settings"] = without_paths(description["settings"], self.path)
         manifest = self.manifest | {"format": FORMAT, "lemonkit": metadata.version("lemonkit")} | description
+        manifest = {key: value for key, value in manifest.items() if key not in without}
         if manifest != self.manifest:
-            write_json(self.path / MANIFEST, manifest)
+            write_checked_json(self.path / MANIFEST, manifest)
             self.manifest = manifest
 
-    def _write(self, name: str, table: pa.Table) -> None:
-        with atomic(self.path / f"{name}.parquet") as partial:
-            pq.write_table(table, partial, write_page_checksum=True)
+    def _load_manifest(self) -> None:
+        try:
+            self.manifest = manifest_of(self.path)
+        except DamagedFileError:
+            # Only the videos' results can stand in for a manifest.
+            if not any(self.path.glob(f"{VIDEOS}/*/{RESULT}")):
+                raise
+            notice(f"{self.path / MANIFEST}: damaged; it is made again, with the settings given now.")
+            write_checked_json(self.path / MANIFEST, self.manifest)
+
+    def _refuse_another_private_folder(self) -> None:
+        """Its files would be curated into this data set, and its withdrawn cases taken for this one's."""
+        theirs = read_verified(self.path)[1].keys()
+        ours = stored_videos(self.path) | self.review.withdrawn()
+        if theirs and ours and ours.isdisjoint(theirs):
+            raise LemonError(
+                f"{self.private}: belongs to another data set than {self.path}; "
+                "move it away, and bring this one's private folder if it has one"
+            )

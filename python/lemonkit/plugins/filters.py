@@ -22,6 +22,18 @@ Embeddings = NDArray[np.float32]
 Reasons = Sequence[str | None]
 
 
+class NonSurgical(str):
+    """A reason to reject a frame that also says that the frame shows no surgery.
+
+    Rules on a whole video, such as trimming, count those. A plain string, such as "glare", rejects only its frame.
+    """
+
+
+def shows_surgery(reason: str | None) -> bool:
+    """Tell whether a frame with this reason, or with none, counts as surgical."""
+    return not isinstance(reason, NonSurgical) and reason not in ("outside", "non-surgical", "blank", "trimmed")
+
+
 class Video(Protocol):
     """A video that has not been sampled yet. Pictures have the size at which it will be."""
 
@@ -144,7 +156,7 @@ class FrameFilter(Filter):
 
     @abstractmethod
     def judge(self, scores: Scores, times: NDArray[np.float64]) -> Reasons:
-        """For each frame of a whole video, the reason to reject it, or None."""
+        """For each frame of a whole video, the reason to reject it, or None. See also `NonSurgical`."""
 
     def doubt(self, scores: Scores) -> Scores:
         """From 0 to 1: how much each frame needs a person's eye."""
@@ -162,7 +174,7 @@ class EmbeddingFilter(FrameFilter):
 
 
 class TimelineFilter(Filter):
-    """Judges a video by the verdicts on its frames."""
+    """Judges a video by the verdicts on its frames. `shows_surgery` tells what each of their reasons means."""
 
     def trim(self, reasons: Reasons, fps: float) -> Reasons:
         """For each sampled frame, a further reason to reject it, or None."""

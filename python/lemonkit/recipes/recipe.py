@@ -39,13 +39,17 @@ class RunOptions(Options):
 
     table: str | None = None
     case_pattern: str | None = None
+    case_column: str | None = None
+    ignore_columns: list[str] | None = None
     benchmark: str | None = None
     data: str | None = None
     validation: str | None = None
     validation_data: str | None = None
 
-    def catalogue(self) -> tuple[Path | None, str | None]:
-        return Path(self.table) if self.table else None, self.case_pattern
+    def catalogue(self) -> tuple[Path | None, str | None, str | None, list[str]]:
+        """Return all that gives files their cases: the table, the pattern, and the choices of columns."""
+        table = Path(self.table) if self.table else None
+        return table, self.case_pattern, self.case_column, self.ignore_columns or []
 
 
 class Recipe(Options):

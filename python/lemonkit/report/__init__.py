@@ -5,8 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from lemonkit.curation.visits import WITHDRAWN
-from lemonkit.dataset import Dataset
+from lemonkit.dataset import WITHDRAWN, Dataset
 from lemonkit.evaluation import BenchmarkResult, LabelFree
 from lemonkit.files import atomic
 from lemonkit.report import curation, curves

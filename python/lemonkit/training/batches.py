@@ -54,8 +54,9 @@ class Batches(Feed):
 
     def _views(self, draw: int, frames: NDArray[np.int64]) -> Sequence[Picture]:
         images = self.frames.images
+        jpegs = [images.jpeg(frame) for frame in frames]
         try:
-            return self.augmentation.views_of([images.jpeg(frame) for frame in frames], derived_seed(self.seed, draw))
+            return self.augmentation.views_of(jpegs, derived_seed(self.seed, draw))
         except Exception as error:  # a plugin may raise anything
             names = " or ".join(map(images.name, frames))
             raise LemonError(f"{names}: the augmentation {self.augmentation.name} failed: {error!r}") from error

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from lemonkit.dataset import Dataset, note_run
+from lemonkit.dataset import Dataset, note_continuation, note_run
 from lemonkit.errors import LemonError
 from lemonkit.files import locked
 from lemonkit.progress import notice
@@ -40,7 +40,7 @@ def train(dataset: Dataset, output: Path, pretraining: Pretraining, probes: Prob
     def prepare() -> None:
         note_run(dataset.path, output)
         if parent := training_of(Path(options.backbone)):
-            note_run(parent, output)
+            note_continuation(parent, output)
         run.note_dataset(dataset.path)
         frames.write_index(dataset)
         if augmentation.companions:

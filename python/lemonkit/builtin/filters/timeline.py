@@ -3,11 +3,9 @@
 import numpy as np
 from pydantic import Field
 
-from lemonkit.plugins.filters import Reasons, TimelineFilter
+from lemonkit.plugins.filters import Reasons, TimelineFilter, shows_surgery
 
 TRIMMED = "trimmed"
-MARGIN = "near-outside"  # such a frame was taken for surgery
-REVIEW = "review"  # rejecting one frame by hand should not trim its neighbours
 
 
 class Trim(TimelineFilter):
@@ -17,7 +15,7 @@ class Trim(TimelineFilter):
 
     def trim(self, reasons: Reasons, fps: float) -> Reasons:
         length = max(1, round(self.seconds * fps))
-        counts = np.cumsum([0, *(reason in (None, MARGIN, REVIEW) for reason in reasons)])
+        counts = np.cumsum([0, *map(shows_surgery, reasons)])
         starts = np.flatnonzero(counts[length:] - counts[:-length] == length)
         kept = range(starts[0], starts[-1] + length) if len(starts) else range(len(reasons))
         return [None if frame in kept else TRIMMED for frame in range(len(reasons))]
@@ -29,6 +27,6 @@ class SurgicalShare(TimelineFilter):
     most_other: float = Field(0.1, ge=0, le=1)
 
     def reject(self, reasons: Reasons, fps: float) -> str | None:
-        between = np.trim_zeros(np.array([reason in (None, MARGIN) for reason in reasons]))
+        between = np.trim_zeros(np.array([shows_surgery(reason) for reason in reasons]))
         too_many = not len(between) or (~between).sum() > self.most_other * len(between)
         return "too-much-non-surgical" if too_many else None

@@ -3,10 +3,9 @@
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt
 
-from lemonkit.dataset import Dataset, Verdict, Verdicts
+from lemonkit.dataset import Dataset, Verdict, Verdicts, public_labels, read_sources, span_around
 from lemonkit.errors import LemonError
 from lemonkit.options import Options
 from lemonkit.plugins.labels import PROCEDURES, procedure_names
@@ -14,14 +13,17 @@ from lemonkit.report.review.audit import Audit
 from lemonkit.report.review.pictures import Pictures
 
 MOST_DOUBTFUL = 1000
-INSTANT = 1e-4  # seconds; less than any frame lasts
 
 
 class Decision(Options):
-    """What the page sends. With no `frames`, the first and last of a span, it is on the whole video."""
+    """What the page sends. With no `frames`, the first and last of a span, it is on the whole video.
+
+    `unseen` are the frames of the span that the page has not shown, which a "keep" leaves as they are.
+    """
 
     action: Literal["keep", "reject", "box", "label"]
     frames: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    unseen: list[tuple[NonNegativeInt, NonNegativeInt]] = Field(default_factory=list)  # ranges, with both ends
     box: tuple[float, float, float, float] | None = None
     procedures: str = Field("", max_length=1000)
     robotic: bool | None = None
@@ -56,7 +58,7 @@ class Desk:
         return {
             **frames.select(["time", "kept", "reason", "boxes"]).to_pydict(),
             "scores": {name.removeprefix("score_"): np.nan_to_num(frames[name].to_numpy()).tolist() for name in scores},
-            "said": verdicts.on_frames(self._times[rows]).tolist(),
+            "said": verdicts.overruling().on_frames(self._times[rows]).tolist(),
             "whole": verdicts.on_video(),
             "drawn": [{"box": verdict.box, "span": verdict.span} for verdict in verdicts if verdict.box],
             "verdicts": len(verdicts),
@@ -74,9 +76,18 @@ class Desk:
         times = self._times[self._dataset.rows_of(self._checked(video))]
         values: dict[str, Any] = {"action": decision.action, "box": decision.box}
         if decision.frames:
-            values["span"] = _span(times, min(decision.frames), max(decision.frames), widely=decision.action != "keep")
+            first, last = sorted(decision.frames)
+            if last >= len(times):
+                raise LemonError("no such frame")
+            values["span"] = span_around(times, first, last, decision.action)
+            if decision.action == "keep":
+                is_shown = np.ones(len(times), bool)
+                for start, end in decision.unseen:
+                    is_shown[start : end + 1] = False
+                values["shown"] = times[first : last + 1][is_shown[first : last + 1]].tolist()
         if decision.action == "label":
-            values |= {"procedures": procedure_names(decision.procedures), "robotic": decision.robotic}
+            labels = public_labels(procedure_names(decision.procedures), read_sources(self._dataset.path)[1])
+            values |= {"procedures": labels, "robotic": decision.robotic}
         if decision.audit:
             values["audit"] = self._audit.key
         verdict = Verdict.parse(values)
@@ -102,13 +113,3 @@ class Desk:
     def _place(self, row: int) -> tuple[int, int]:
         video = int(self._dataset.video_numbers[row])
         return video, row - self._dataset.rows_of(video).start
-
-
-def _span(times: NDArray[np.float64], first: int, last: int, widely: bool) -> tuple[float, float]:
-    """A verdict must hold when other frames are sampled. A rejection reaches the next frames; a pass, half-way."""
-    if last >= len(times):
-        raise LemonError("no such frame")
-    before, after = times[first - 1] if first else -1.0, times[last + 1] if last + 1 < len(times) else times[-1] + 2
-    reach = 1.0 if widely else 0.5
-    start, end = times[first] - reach * (times[first] - before), times[last] + reach * (after - times[last])
-    return float(min(start + INSTANT, times[first])), float(max(end - INSTANT, times[last]))

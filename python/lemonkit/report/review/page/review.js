@@ -4,6 +4,7 @@ const $ = (id) => document.getElementById(id);
 const MODES = ["doubtful", "browse", "audit"];
 const state = { mode: "doubtful", queued: 0, number: -1, video: null, frame: 0, anchor: null, drag: null, audit: null };
 let overview;
+const seen = new Set(); // "VIDEO/FRAME" of each picture that has been shown
 
 async function call(path, body) {
   const sending = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
@@ -33,7 +34,10 @@ async function show(number, frame) {
   }
   state.frame = Math.max(0, Math.min(frame, state.video.time.length - 1));
   $("picture").src = `videos/${number}/pictures/${state.frame}`;
-  await $("picture").decode().catch(() => { $("message").textContent = "No picture: its source file cannot be read."; });
+  await $("picture").decode().then(
+    () => seen.add(`${number}/${state.frame}`),
+    () => { $("message").textContent = "No picture: its source file cannot be read."; },
+  );
   $("frame").style.setProperty("--aspect", $("picture").naturalWidth / $("picture").naturalHeight || 1.78);
   render();
 }
@@ -85,14 +89,27 @@ function renderBoxes() {
   ]);
 }
 
+// The ranges of frames, from first to last, that have not been shown.
+function unseenIn(first, last) {
+  const ranges = [];
+  for (let frame = first; frame <= last; frame++) {
+    if (seen.has(`${state.number}/${frame}`)) continue;
+    if (ranges.at(-1)?.[1] === frame - 1) ranges.at(-1)[1] = frame;
+    else ranges.push([frame, frame]);
+  }
+  return ranges;
+}
+
 async function decide(decision, whole) {
   const frames = whole || !state.video.time.length ? null : selection();
   // Only the frame that was drawn at random counts in the audit.
   const audit = state.mode === "audit" && String([state.number, ...(frames ?? [])]) === String([...(state.audit.next ?? []), state.frame]);
-  state.video = await call(`videos/${state.number}/verdicts`, { ...decision, frames, audit });
+  const unseen = frames && decision.action === "keep" ? unseenIn(...frames) : [];
+  state.video = await call(`videos/${state.number}/verdicts`, { ...decision, frames, unseen, audit });
   state.anchor = null;
   render();
   if (audit || (frames && decision.action !== "box" && state.mode !== "audit")) await move(1, frames[1]);
+  if (unseen.length) $("message").textContent = "Only the frames that you have seen are kept. The others stay as they were.";
 }
 
 async function move(steps, from = state.frame) {

@@ -1,0 +1,51 @@
+"""Keeps the paths of model files out of a data set's settings, since a path can name a person."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lemonkit.dataset.integrity import RESTORE, read_checked_json, write_checked_json
+from lemonkit.files import private_folder
+
+FILE = "model-paths.json"
+
+
+def without_paths(settings: dict[str, Any], dataset: Path) -> dict[str, Any]:
+    """Move the settings that name files into the private folder, and return the rest with stand-ins for them."""
+    paths = {}
+
+    def hide(key: str, text: str) -> str:
+        path = text.rpartition(":")[2]  # a backbone may be PLUGIN:PATH
+        if os.sep not in path or not os.path.exists(path):  # noqa: PTH110 (it takes any name)
+            return text
+        paths[key] = text
+        return _stand_in(key)
+
+    public: dict[str, Any] = _replace_texts(settings, hide)
+    if paths:
+        write_checked_json(private_folder(dataset) / FILE, paths)
+    return public
+
+
+def with_paths(settings: dict[str, Any], dataset: Path) -> dict[str, Any]:
+    """Return the settings with their paths, if the private folder is there. Otherwise the stand-ins stay."""
+    file = private_folder(dataset) / FILE
+    paths = read_checked_json(file, RESTORE) if os.access(file, os.R_OK) else {}
+    whole: dict[str, Any] = _replace_texts(
+        settings, lambda key, text: paths.get(key, text) if text == _stand_in(key) else text
+    )
+    return whole
+
+
+def _stand_in(key: str) -> str:
+    return f"<a path in the private folder, which --set {key}=PATH replaces>"
+
+
+def _replace_texts(value: Any, replace: Callable[[str, str], str], key: str = "") -> Any:
+    """Replace each string in nested settings. `replace` gets its dotted key and its text."""
+    if isinstance(value, dict):
+        return {name: _replace_texts(item, replace, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_replace_texts(item, replace, f"{key}.{place}") for place, item in enumerate(value)]
+    return replace(key, value) if isinstance(value, str) else value
