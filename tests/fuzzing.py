@@ -20,7 +20,7 @@ from clips import numbered
 from lemonkit.ablation.grid import read_designs
 from lemonkit.curation.cases import catalogued
 from lemonkit.dataset import Catalogue, Source, stored_settings
-from lemonkit.files import read_json, write_json
+from lemonkit.files import private_folder
 from lemonkit.plugins.contracts.evaluation import check_benchmark
 from lemonkit.plugins.evaluation import Benchmark
 from lemonkit.progress import console
@@ -94,11 +94,11 @@ def stored(pattern):
         with lemonkit.curate(clip, clean, recipe).review.changing(next(clean.glob("videos/*")).name) as verdicts:
             verdicts.append(lemonkit.dataset.Verdict(action="reject", span=(0, 0.5)))
         lemonkit.curate(clip, clean, recipe)
-        write_json(clean / "dataset.json", read_json(clean / "dataset.json") | {"settled": None})
 
         def read(_):
-            shutil.rmtree(copy, ignore_errors=True)
-            shutil.copytree(clean, copy)
+            for original, place in (clean, copy), (private_folder(clean), private_folder(copy)):
+                shutil.rmtree(place, ignore_errors=True)
+                shutil.copytree(original, place)
             with suppress(lemonkit.LemonError):
                 lemonkit.load_recipe(settings=stored_settings(copy))
                 lemonkit.open_dataset(copy).counts()
@@ -106,7 +106,7 @@ def stored(pattern):
             assert dataset.sources["error"].null_count == 1, dataset.sources["error"]
             list(map(dataset.images(kept := dataset.rows("kept")).__getitem__, range(len(kept))))
 
-        return f"clean/{pattern}", read
+        return f"clean*/{pattern}", read
 
     return target
 
@@ -114,8 +114,9 @@ def stored(pattern):
 TARGETS = {"cases": cases, "phases": phases, "recipes": recipes, "studies": studies}
 TARGETS |= {name: benchmark(name, "**/*.json") for name in ("cholect50", "grasp", "lemon")}
 TARGETS |= {name: benchmark(name, "**/*[0-9el].txt") for name in ("cholec80", "m2cai16", "autolaparo")}
-TARGETS |= {"table": benchmark("table", "*.csv"), "shard-index": stored("videos/*/frames-*/[il]*")}
-TARGETS |= {"steps": stored("videos/*/[as]*/*"), "tables": stored("[dfsv]*.*"), "verdicts": stored("review/*.json")}
+TARGETS |= {"table": benchmark("table", "*.csv"), "shard-index": stored("videos/*/frames-*/*.json")}
+TARGETS |= {"steps": stored("videos/*/[as]*/*"), "results": stored("videos/*/*.parquet")}
+TARGETS |= {"tables": stored("[dfsv]*.*"), "verdicts": stored("review/*.json")}
 
 
 def faults(name, folder, seeds):

@@ -60,7 +60,8 @@ def stage(tmp_path_factory):
         verdicts += [Verdict(action="reject", span=(0, 0.5)), Verdict(action="keep", span=(1.5, 4))]
     lemonkit.apply_verdicts(folder / "dataset")
     lemon("pretrain", folder / "dataset", "-o", folder / "run", *as_options(SMALL))
-    shutil.copytree(folder / "dataset", folder / "out/dataset")
+    for name in "dataset", "dataset.private":
+        shutil.copytree(folder / name, folder / "out" / name)
     return folder
 
 

@@ -96,8 +96,8 @@ def test_a_flash_of_three_frames_is_blacked_out_and_described(job):
 
 def test_only_the_sources_table_holds_the_name(job):
     files = files_of(job[1])
-    assert [path.name for path in files if b"quixley" in (files[path] + bytes(path)).lower()] == ["sources.parquet"]
-    for path in set(job[1].rglob("*.parquet")) - {job[1] / "dataset/sources.parquet"}:
+    assert {path.parts[0] for path in files if b"quixley" in (files[path] + bytes(path)).lower()} == {"dataset.private"}
+    for path in set(job[1].rglob("*.parquet")) - {job[1] / "dataset.private/sources.parquet"}:
         assert "quixley" not in str(pq.read_table(path).to_pydict()).lower()
     probe = ["ffprobe", "-v", "error", "-show_entries", "stream=codec_type", "-of", "csv=p=0"]
     assert subprocess.check_output([*probe, next(job[1].glob("videos/*.mp4"))], text=True).split() == ["video"]

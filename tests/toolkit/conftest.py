@@ -7,6 +7,7 @@ import lemonkit
 import miniatures
 from lemonkit.curation import footage
 from lemonkit.demo.footage import inside, slide, theatre, write_video
+from lemonkit.files import private_folder
 from lemonkit.plugins.backbones import Encoder
 
 
@@ -35,7 +36,9 @@ def dataset(videos, tmp_path_factory):
 
 @pytest.fixture
 def copy(dataset, tmp_path):
-    return shutil.copytree(dataset.path, tmp_path / "dataset", ignore=shutil.ignore_patterns("runs"))
+    """The data set with its private folder."""
+    shutil.copytree(private_folder(dataset.path), tmp_path / "dataset.private", ignore=shutil.ignore_patterns("runs"))
+    return shutil.copytree(dataset.path, tmp_path / "dataset")
 
 
 @pytest.fixture

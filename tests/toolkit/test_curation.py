@@ -15,6 +15,7 @@ from clips import ffmpeg
 from commands import LEMON, error_of, files_of, kill_once, lemon
 from lemonkit.builtin.filters.text import Text
 from lemonkit.curation import footage
+from lemonkit.dataset import DatasetWriter, kept_settings
 from lemonkit.demo.footage import inside, theatre, write_video
 from lemonkit.files import content_key, locked
 from lemonkit.images import decode_image
@@ -63,11 +64,6 @@ def test_near_duplicates_point_at_a_similar_kept_frame(dataset):
         assert embeddings[row] @ embeddings[original] > 0.949
 
 
-def test_file_names_are_only_in_the_sources_table(dataset):
-    holders = [path.name for path, content in files_of(dataset.path).items() if b"SMITH" in content + bytes(path)]
-    assert holders == ["sources.parquet"]
-
-
 @pytest.mark.usefixtures("no_models", "no_decoding")
 def test_a_second_run_does_no_work(dataset, videos, copy):
     written = (copy / "frames.parquet").stat().st_mtime_ns
@@ -78,7 +74,7 @@ def test_a_second_run_does_no_work(dataset, videos, copy):
 
 def test_a_killed_run_resumes_to_the_same_data_set(dataset, videos, tmp_path):
     output = tmp_path / "dataset"
-    kill_once(lambda: any(output.glob("videos/*/analysis-*")), "curate", videos, "-o", output)
+    kill_once(lambda: any(tmp_path.glob("dataset.private/videos/*/analysis-*")), "curate", videos, "-o", output)
     assert "unfinished" in error_of("pretrain", output, "-o", tmp_path / "run")
     lemonkit.curate(videos, output)
     assert files_of(output) == files_of(dataset.path)
@@ -122,9 +118,9 @@ def test_frames_outlive_their_source_and_a_reused_name(videos, tmp_path):
     shutil.copy(videos / "SMITH_a.mp4", recording)
     assert len(lemonkit.curate(recording, output).frames) == len(first) + 16
 
-    # Options that need the lost file leave it out, but destroy nothing.
-    assert "changed or deleted" in lemon("curate", recording, "-o", output, "--set", "curate.jpeg_quality=50").stderr
-    assert len(lemonkit.curate(recording, output, lemonkit.load_recipe()).frames) == len(first) + 16
+    # Options that need the lost file leave its video as it is.
+    assert "Kept without a file" in lemon("curate", recording, "-o", output, "--set", "curate.jpeg_quality=50").stderr
+    assert len(lemonkit.open_dataset(output).frames) == len(first) + 16
 
 
 def test_a_newer_filter_masks_a_video_again_once_its_file_is_there(videos, tmp_path, monkeypatch):
@@ -141,7 +137,9 @@ def test_a_newer_filter_masks_a_video_again_once_its_file_is_there(videos, tmp_p
     assert "masks stay on 1 video" in lemon("curate", other, "-o", output).stderr
     assert lemonkit.open_dataset(output).frames == old
     lemonkit.export(output, videos=tmp_path / "clips", every=50)
-    assert (len(exported), files_of(tmp_path / "clips")) == (3, exported)
+    again = files_of(tmp_path / "clips")
+    assert b'"outdated_filters": [\n        "text"' in again.pop(Path("export.json"))
+    assert (len(again), again.items() < exported.items()) == (2, True)
     (tmp_path / "away").rename(recording)
     assert [0, 0, 90, 90] not in lemonkit.curate(other, output).frames["boxes"][0].as_py()
 
@@ -242,8 +240,8 @@ def test_a_data_set_keeps_its_settings_until_a_recipe_is_named(dataset, videos, 
     assert "is off" in curated("--set", "filter.surgical-share.most_other=0.2")[0]
     assert curated("--recipe", "adapt")[1] == dataset.counts()
 
-    manifest = json.loads((copy / "dataset.json").read_text())
-    manifest["settings"]["curate"]["filters"].append("uninstalled")
-    (copy / "dataset.json").write_text(json.dumps(manifest))
+    settings = kept_settings(copy)
+    settings["curate"]["filters"].append("uninstalled")
+    DatasetWriter(copy).describe(settings=settings)
     assert "keeps its settings, unless --recipe" in error_of("curate", videos, "-o", copy)
     assert "keeps" not in error_of("curate", videos, "-o", copy, "--set", "curate.fsp=2")

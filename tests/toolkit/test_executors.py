@@ -23,7 +23,7 @@ from clips import number_of, numbered
 from commands import LEMON, as_options, error_of, files_of, lemon
 from lemonkit import decoding
 from lemonkit.builtin.filters.blank import Blank
-from lemonkit.curation import shard, worker
+from lemonkit.curation import shard, video, worker
 from lemonkit.curation.on_ray import private_cluster
 from lemonkit.dataset import Verdict, steps
 from lemonkit.files import content_key
@@ -47,10 +47,10 @@ def good(clips):
 
 
 def pixels_and_tables(dataset):
-    """All but the sources, which also list the bad files, and what was learnt of those before they failed."""
+    """All but what was learnt of the bad files before they failed."""
     videos = lemonkit.open_dataset(dataset).videos["video"].to_pylist()
     files = files_of(dataset).items()
-    return {p: own for p, own in files if p.name != "sources.parquet" and (len(p.parts) == 1 or p.parts[1] in videos)}
+    return {path: content for path, content in files if len(path.parts) == 1 or path.parts[1] in videos}
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +169,7 @@ def test_ray_loses_and_repeats_nothing_when_a_worker_a_node_and_the_driver_die(
             driver.kill()
     saboteur.hold()
     before = len(saboteur.decodes())
-    finished = {folder.parent.name for folder in tmp_path.glob("out/videos/*/analysis-*")}
+    finished = {folder.parent.name for folder in tmp_path.glob("out.private/videos/*/analysis-*")}
     assert_bad_ones_are_set_aside(clips, tmp_path / "out", expected, monkeypatch, *on_ray)
     sources = lemonkit.open_dataset(tmp_path / "out").sources.to_pylist()
     ids = {Path(row["path"]).stem: row["video"] for row in sources}
@@ -201,6 +201,17 @@ def test_a_filter_that_fails_on_one_video_stops_no_other(clips, tmp_path, monkey
     printed = lemon("curate", *good(clips)[1:4], "-o", tmp_path, *LIGHT).stderr
     assert "b.mp4: a filter or model fails on it, at test_executors.py" in printed
     assert lemonkit.open_dataset(tmp_path).counts()["videos"] == 2
+
+
+def test_a_bug_in_curation_itself_stops_the_command(clips, tmp_path, monkeypatch):
+    monkeypatch.setattr(video, "encode_jpeg", mock.Mock(side_effect=KeyError("a bug")))
+    with pytest.raises(KeyError, match="a bug"):
+        lemon("curate", *good(clips), "-o", tmp_path, *LIGHT)
+
+
+def test_a_filter_that_gives_too_few_scores_fails_as_a_filter(clips, tmp_path, monkeypatch):
+    monkeypatch.setattr(Blank, "score", lambda *_: [9.0])
+    assert "a filter or model fails on it" in lemon("curate", clips / "a.mp4", "-o", tmp_path, *LIGHT).stderr
 
 
 def test_a_settled_data_set_is_visited_again_only_if_something_has_changed(clips, expected, tmp_path, monkeypatch):
@@ -235,14 +246,15 @@ def test_a_cluster_that_is_not_there_is_refused_at_once(clips, tmp_path):
         assert "no Ray cluster to join" in error_of("curate", clips / "a.mp4", "-o", tmp_path, *on_ray, *LIGHT)
 
 
-def test_a_rejected_video_loses_its_frames_even_if_it_is_set_aside(clips, tmp_path, monkeypatch):
-    lemon("curate", *good(clips)[:2], "-o", tmp_path, *LIGHT)
-    with lemonkit.open_dataset(tmp_path).review.changing(video := content_key(clips / "a.mp4")) as verdicts:
+def test_a_rejected_video_that_is_set_aside_leaves_the_folder_and_is_not_deleted(clips, tmp_path, monkeypatch):
+    lemon("curate", *good(clips)[:2], "-o", output := tmp_path / "out", *LIGHT)
+    with lemonkit.open_dataset(output).review.changing(rejected := content_key(clips / "a.mp4")) as verdicts:
         verdicts.append(Verdict(action="reject"))
     curate = worker.curate
     monkeypatch.setattr(worker, "curate", lambda order, *rest: "bad" if order.verdicts else curate(order, *rest))
-    lemonkit.apply_verdicts(tmp_path)
-    assert [file.parts[-3] == video for file in tmp_path.rglob("*.tar")] == [False]
+    lemonkit.apply_verdicts(output)
+    assert [file.parts[-3] == rejected for file in output.rglob("*.tar")] == [False]
+    assert [file.parts[-3] for file in tmp_path.glob("out.private/**/*.tar")] == [rejected]
 
 
 def test_the_tables_follow_a_shard_that_is_made_again_in_other_bytes(clips, tmp_path, monkeypatch):

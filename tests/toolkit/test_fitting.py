@@ -1,5 +1,6 @@
 import argparse
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from PIL import Image
 
 import lemonkit
 from commands import error_of, lemon
+from lemonkit.builtin.filters.inside import Inside
 from lemonkit.dataset import Verdict
 from lemonkit.demo.footage import inside, slide, theatre
 from lemonkit.files import content_key
@@ -27,6 +29,23 @@ def test_the_gate_learns_from_two_verdicts_without_decoding(dataset, videos, cop
             assert after["score_inside"] < 0.7 or after["time"] > 1.6
         else:
             assert after["kept"] == before["kept"]
+
+
+@pytest.mark.usefixtures("no_models")
+def test_a_fit_goes_by_the_data_sets_threshold_and_weights_and_is_used(videos, copy, tmp_path):
+    weights, disliked = shutil.copy(Inside.shipped, tmp_path / "gate.json"), content_key(videos / "SMITH_b.mp4")
+    settings = {"filter.inside": {"threshold": 0.02, "weights": str(weights)}}
+    with lemonkit.curate(videos, copy, lemonkit.load_recipe(settings=settings)).review.changing(disliked) as verdicts:
+        verdicts.append(Verdict(action="reject", span=(0, 1.6)))
+    lemon("fit", copy)
+    frames = lemonkit.open_dataset(copy).frames.to_pylist()
+    judged = [frame["score_inside"] for frame in frames if frame["video"] == disliked and frame["time"] <= 1.6]
+    assert (len(judged) > 1, max(judged) < 0.02) == (True, True)
+    assert "would go unused" in error_of("fit", copy, "--filter", "resnet-frames")
+
+    fitted = copy / "review/weights-inside"
+    fitted.write_text(fitted.read_text().replace("1", "2", 1))
+    assert f"{fitted}: damaged" in error_of("review", copy, "--apply")
 
 
 @pytest.mark.parametrize("name", ["resnet-frames", "resnet-storyboard"])

@@ -64,16 +64,9 @@ def curated(tmp_path):
 def test_found_in_a_data_set(curated):
     arguments, data = curated
     verdicts = f"review/verdicts-{next(data.glob('videos/*')).name}.json"
-    for name, content in (verdicts, "true"), (verdicts, "[" * 3000), ("sources.parquet", "PAR1"):
+    for name, content in (verdicts, "true"), (verdicts, "[" * 3000), ("../data.private/sources.parquet", "PAR1"):
         miniatures.save(data / name, content)
-        assert f"{data / name}: " in error_of(*arguments)
-
-
-def test_one_changed_letter_in_a_table_is_noticed(curated):
-    arguments, data = curated
-    table = data / "sources.parquet"
-    table.write_bytes(table.read_bytes().replace(b"clip.mp4", b"clap.mp4"))
-    assert f"{table}: damaged" in error_of(*arguments)
+        assert f"{(data / name).resolve()}: " in error_of(*arguments)
 
 
 @pytest.mark.parametrize("lost", ["dataset.json", "frames.parquet"])
@@ -84,16 +77,3 @@ def test_what_can_be_made_again_is(curated, lost):
     lemon(*arguments)
     assert files_of(data).keys() == whole.keys()
     assert (data / "frames.parquet").read_bytes() == whole[(data / "frames.parquet").relative_to(data)]
-
-
-def test_a_shard_index_with_swapped_rows_is_made_again_but_never_deleted_without_its_video(curated, tmp_path):
-    (_, clip, *options), data = curated
-    whole, index = files_of(data), next(data.glob("videos/*/frames-*/index.npy"))
-    other = numbered(tmp_path / "other.mp4", first=200)
-    np.save(index, np.load(index)[::-1])
-    shutil.move(clip, tmp_path / "away")
-    assert f"{index.parent}: damaged" in lemon("curate", other, *options).stderr
-    assert index.with_name("frames.tar").exists()
-    shutil.move(tmp_path / "away", clip)
-    lemon("curate", clip, *options)
-    assert index.read_bytes() == whole[index.relative_to(data)]

@@ -8,9 +8,9 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 import lemonkit
 from commands import error_of, lemon
-from lemonkit.curation.cases import case_ids, catalogued
+from lemonkit.curation.cases import catalogued
 from lemonkit.curation.probing import GONE
-from lemonkit.dataset import Catalogue, DatasetWriter, Source, read_sources
+from lemonkit.dataset import Catalogue, DatasetWriter, Source, case_columns, named_cases, read_sources
 from lemonkit.files import content_key
 from lemonkit.plugins.filters import Filter
 from lemonkit.plugins.labels import PROCEDURES, Labels, Naming
@@ -18,6 +18,12 @@ from lemonkit.plugins.labels import PROCEDURES, Labels, Naming
 CLEAN = "path,case,title,procedure\nmon/a.mp4,007,Lap chole,\ntue/a.mp4,P2,,Gastric bypass\n"
 FACTS = [("007", "Lap chole", None), ("P2", None, ["gastric_bypass"])]
 SOURCES = [Source(Path("/archive/mon/a.mp4")), Source(Path("/archive/tue/a.mp4"))]
+
+
+def case_ids(sources):
+    videos = [source.video for source in sources]
+    columns = case_columns(named_cases(sources, [], Catalogue()), videos, with_footage=videos)
+    return {video: columns[video]["case"] for video in videos}
 
 
 def facts(tmp_path, content, name="table.csv"):
@@ -79,6 +85,7 @@ def test_every_table_goes_on_counting_and_outranks_a_later_pattern(tmp_path):
     for table, pattern in (first, None), (second, "/(mon|tue|wed)/"), (None, "/(m|t|w)"):
         sources, catalogue = catalogued(sources, catalogue, table, pattern)
         sources = [replace(source, video=str(number)) for number, source in enumerate(sources)]
+        (tmp_path / "dataset").mkdir(exist_ok=True)
         DatasetWriter(tmp_path / "dataset").write_sources(sources, catalogue)
         sources, catalogue = read_sources(tmp_path / "dataset")
     sources, _ = catalogued([*sources, Source(Path("/archive/mon/late.mp4"))], catalogue, None, None)

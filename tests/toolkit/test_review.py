@@ -72,6 +72,8 @@ def test_a_review_by_keyboard_and_mouse(browser, served, videos, copy, tmp_path)
     page.get_by_text("SMITH_a").click()
     press(*["ArrowRight"] * 6, "k", "ArrowLeft")
     expect(page.locator("#state")).to_have_text("Kept by you")
+    press("ArrowRight", "s", "Shift+ArrowRight", "k")  # this jumps over the frames from outside the body
+    expect(page.locator("#message")).to_contain_text("Only the frames that you have seen")
     page.screenshot(path=os.environ.get("LEMON_SCREENSHOT", tmp_path / "page.png"))
     assert (errors, page.title()) == ([], "lemonkit review")
     page.click("#finish")
@@ -81,7 +83,7 @@ def test_a_review_by_keyboard_and_mouse(browser, served, videos, copy, tmp_path)
     a, b, talk = (after.videos["video"].to_pylist().index(content_key(path)) for path in sorted(videos.iterdir()))
     reasons = after.frames["reason"].to_pylist()
     assert [reasons[row] == "review" for row in after.rows_of(b)] == [1, 0, 1, 1, 1, 0, 0, 0]
-    assert after.frames["kept"][after.rows_of(a)[6]].as_py()
+    assert after.frames["kept"].to_numpy()[after.rows_of(a)[6:10]].tolist() == [True, True, False, False]
     assert len(after.rows_of(talk)) == 2
     assert after.videos["procedures"][b].as_py() == ["colonoscopy", "polypectomy"]
     boxed, plain = (after.images([after.rows_of(b)[frame]])[0][110:190, 140:200] for frame in (5, 6))

@@ -17,13 +17,13 @@ def test_a_case_goes_for_good_and_its_runs_are_listed(dataset, videos, copy, tmp
     lemonkit.pretrain(copy, tmp_path / "before", recipe)
     lemonkit.export(copy, images=tmp_path / "images")
     row = dataset.frames["video"].to_pylist().index(gone)
-    traces = dataset.embeddings()[row].tobytes(), dataset.images([row]).jpeg(0)
+    traces = dataset.embeddings()[row].tobytes(), dataset.images([row]).jpeg(0)[100:]
 
     def holders():
-        files = files_of(copy) | files_of(tmp_path / "images")
+        files = files_of(copy) | files_of(tmp_path / "dataset.private") | files_of(tmp_path / "images")
         return [path for path, content in files.items() if any(trace in content for trace in traces)]
 
-    assert len(holders()) == 3
+    assert len(holders()) == 4
     assert "no case, video id or file 'c'" in error_of("withdraw", copy, "c")
     assert f"{archive}/SMITH_b.mp4" in error_of("withdraw", copy, "SMITH_b.mp4")
     untouched = files_of(tmp_path)
@@ -81,7 +81,7 @@ def test_an_export_never_deletes_that_of_another_data_set(videos, copy, tmp_path
 
 
 def test_a_handed_over_copy_can_lose_every_case(dataset, copy, tmp_path):
-    (copy / "sources.parquet").unlink()
+    shutil.rmtree(tmp_path / "dataset.private")
     for video in dataset.videos["video"].to_pylist():
         lemon("withdraw", copy, video)
     assert not list(copy.glob("videos/*"))

@@ -61,7 +61,10 @@ class SourcelessJob:
         self._intact = [frame for frame in self._frames if frame.is_intact()]
 
     def run(self) -> VideoResult:
-        embeddings, has_all = self._embeddings()
+        steps = dict(self._stored.steps)
+        if ANALYSIS in steps and not self._steps.is_whole_or_absent(steps[ANALYSIS]):
+            del steps[ANALYSIS]
+        embeddings, has_all = self._embeddings(steps)
         try:
             scores = self._scores(embeddings, has_all)
             is_still = not self._stored.info.fps
@@ -79,7 +82,7 @@ class SourcelessJob:
         return replace(
             self._stored,
             reason=judgement.reason,
-            steps=self._stored.steps | {FRAMES: step},
+            steps=steps | {FRAMES: step},
             rules=None,
             filters=list(records.values()),
             shard_embedder=self._curation.embedder.record(),
@@ -88,12 +91,13 @@ class SourcelessJob:
             frames=pa.table(columns),
         )
 
-    def _embeddings(self) -> tuple[NDArray[np.float16], bool]:
+    def _embeddings(self, steps: dict[str, str]) -> tuple[NDArray[np.float16], bool]:
         """Return an embedding for each sampled frame, and whether rejected ones have theirs or only zeros."""
         embedder = self._curation.embedder.record()
         places = [(ANALYSIS, self._stored.embedder), (FRAMES, self._stored.shard_embedder)]
         for kind, made_by in places:
-            if made_by == embedder and (found := self._steps.read_embeddings(self._stored.steps[kind])) is not None:
+            found = self._steps.read_embeddings(steps[kind]) if kind in steps and made_by == embedder else None
+            if found is not None:
                 return found, kind == ANALYSIS
 
         embeddings = np.zeros((len(self._times), 0), np.float16)

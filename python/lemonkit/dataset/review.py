@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from lemonkit.dataset.integrity import RESTORE, checked_content, damaged, read_checked_json, write_checked_json
 from lemonkit.dataset.manifest import Manifest
 from lemonkit.dataset.steps import VideoSteps
-from lemonkit.files import LOCK, content_key, discard, file_checksum, files_in, key_of, read_json
+from lemonkit.files import LOCK, content_key, file_checksum, files_in, key_of, read_json
 from lemonkit.images import Boxes, as_boxes
 from lemonkit.options import Options
 
@@ -167,8 +167,8 @@ class Review:
                 verdicts = Verdicts(verdict.having_shown(times) for verdict in verdicts)
             if verdicts:
                 write_checked_json(self._file(video), {"items": verdicts.as_json()})
-            elif self._file(video).exists():
-                discard(self._file(video))
+            else:
+                self._file(video).unlink(missing_ok=True)
 
     def withdrawn(self) -> set[str]:
         return set(map(str, _read_list(self._withdrawn)))

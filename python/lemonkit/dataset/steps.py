@@ -87,11 +87,17 @@ class VideoSteps:
         """Tell whether a step is there, and the named files of it, by default all, are as they were written."""
         return self._is_intact(self.path_of(step), *files)
 
+    def is_whole_or_absent(self, step: str) -> bool:
+        return not self.path_of(step).exists() or self.is_intact(step)
+
     def is_whole(self, result: VideoResult) -> bool:
         """Tell whether a result's steps are intact. A copy without the private folder needs no analysis."""
-        steps = [step for kind, step in result.steps.items() if kind != ANALYSIS or self.path_of(step).exists()]
-        verdicts = [self.is_intact(step) for step in steps]  # each one, so that all damage is named
-        return all(verdicts)
+        # A list, so that every step is checked and all damage is named.
+        checks = [
+            self.is_whole_or_absent(step) if kind == ANALYSIS else self.is_intact(step)
+            for kind, step in result.steps.items()
+        ]
+        return all(checks)
 
     def read_screening(self, step: str) -> Screened | None:
         if not self.is_intact(step):

@@ -1,0 +1,45 @@
+"""Data sets of a few synthetic clips, with a tiny embedder and no masking, which take a second to curate."""
+
+import shutil
+
+import lemonkit
+from clips import numbered
+from commands import as_options
+from lemonkit.files import content_key, private_folder
+
+SETTINGS = {"curate.embedder": "random:test_vit", "curate.filters": ["blank"], "curate.fps": 5}
+LIGHT = list(as_options(SETTINGS))
+FRAMES = 6  # of each clip
+
+
+def clips(folder, *names):
+    """Write a different clip under each name, and return their ids."""
+    ids = []
+    for number, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        ids.append(content_key(numbered(folder / name, count=30, first=40 * number)))
+    return ids
+
+
+def curate(inputs, output, changes=(), **options):
+    return lemonkit.curate(inputs, output, lemonkit.load_recipe(settings=SETTINGS | dict(changes)), **options)
+
+
+def lose_private_folder(dataset):
+    shutil.rmtree(private_folder(dataset))
+
+
+def jpegs(path):
+    """Return the kept frames' JPEGs, by video and time."""
+    dataset = lemonkit.open_dataset(path)
+    rows, frames = dataset.rows("kept"), dataset.frames.to_pylist()
+    images = dataset.images(rows)
+    return {(frames[row]["video"], frames[row]["time"]): images.jpeg(item) for item, row in enumerate(rows)}
+
+
+def cases(path):
+    """Return the sets of videos that are one case."""
+    groups = {}
+    for row in lemonkit.open_dataset(path).videos.to_pylist():
+        groups.setdefault(row["case"], set()).add(row["video"])
+    return set(map(frozenset, groups.values()))
