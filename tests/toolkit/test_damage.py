@@ -31,7 +31,9 @@ def harm(file, how, place):
 @pytest.fixture
 def data(tmp_path):
     clips(tmp_path / "in", "a.mp4", "b.mp4")
-    return curate(tmp_path / "in", tmp_path / "data", {"curate.select.share": 1, "curate.select.duplicate_threshold": 1})
+    return curate(
+        tmp_path / "in", tmp_path / "data", {"curate.select.share": 1, "curate.select.duplicate_threshold": 1}
+    )
 
 
 def first_jpeg(data):

@@ -63,7 +63,9 @@ def test_later_formats_open_whole_and_their_steps_verdicts_and_head_still_serve(
     assert lemonkit.predict(run / "backbone", tmp_path / "images", [head], tmp_path / "predicted").frames == 1
     assert files_of(run) == before
     frames, stored = dataset.frames.drop_columns("checksum"), jpegs(dataset.path)
-    assert lemonkit.apply_verdicts(dataset.path).frames.drop_columns(["checksum", "score_inside", "doubt"]) == frames.drop_columns(["score_inside", "doubt"])
+    assert lemonkit.apply_verdicts(dataset.path).frames.drop_columns(
+        ["checksum", "score_inside", "doubt"]
+    ) == frames.drop_columns(["score_inside", "doubt"])
     assert jpegs(dataset.path) == stored
 
 

@@ -44,7 +44,12 @@ def test_a_reviewers_rejection_neither_trims_nor_lets_in_other_frames():
 def test_a_keep_covers_what_was_shown_and_an_audit_adds_nothing():
     keep = Verdict(action="keep", span=(0, 3), shown=[0.0, 2.0])
     outside = dict.fromkeys(range(4), "outside")
-    assert np.flatnonzero(~judged(outside, verdicts=[keep.model_copy(update={"audit": "key"})]).kept).tolist() == [0, 1, 2, 3]
+    assert np.flatnonzero(~judged(outside, verdicts=[keep.model_copy(update={"audit": "key"})]).kept).tolist() == [
+        0,
+        1,
+        2,
+        3,
+    ]
     assert np.flatnonzero(~judged(outside, verdicts=[keep]).kept).tolist() == [1, 3]
 
 

@@ -41,7 +41,9 @@ def test_without_the_private_folder_it_takes_new_videos_and_withdraws_by_id(ids,
     assert {video for video, _ in jpegs(data)} == set(ids[2:])
 
 
-@pytest.mark.parametrize(("name", "kind"), [("panel", Panel), ("overlay", StaticOverlay), ("inset", Inset), ("blank", Blank)])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("panel", Panel), ("overlay", StaticOverlay), ("inset", Inset), ("blank", Blank)]
+)
 def test_a_new_version_of_any_filter_keeps_a_video_whose_file_has_gone(ids, tmp_path, monkeypatch, name, kind):
     filters = {"curate.filters": ["blank", name]}
     for part in Panel, StaticOverlay:

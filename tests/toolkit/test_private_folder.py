@@ -36,7 +36,14 @@ def test_no_command_writes_a_name_outside_the_private_folder(videos, copy, tmp_p
     rows = "SMITH_a,SMITH,Mrs SMITH,Cholecystectomy of SMITH,SMITH\nSMITH_b,SMITH2,SMITH's hernia,SMITH,\n"
     (inputs / "SMITH.csv").write_text(f"path,case,title,procedure,Surgeon\n{rows}")
     weights = shutil.copy(Inside.shipped, inputs / "SMITH.json")
-    options = ["--table", inputs / "SMITH.csv", "--ignore-column", "Surgeon", "--set", f"filter.inside.weights={weights}"]
+    options = [
+        "--table",
+        inputs / "SMITH.csv",
+        "--ignore-column",
+        "Surgeon",
+        "--set",
+        f"filter.inside.weights={weights}",
+    ]
     lemon("run", videos, "-o", tmp_path, *options, *as_options(TINY_TRAINING), "--set", "evaluate.frame_pairs=4")
     lemon("pretrain", copy, "-o", inputs / "run", *as_options(TINY_TRAINING))
     desk = Desk(lemonkit.open_dataset(copy))

@@ -136,7 +136,9 @@ def test_a_larger_data_set_does_not_replace_the_export_of_a_smaller_one(ids, tmp
     small, images = curate(tmp_path / "in/patient_1", tmp_path / "small").path, tmp_path / "images"
     lemonkit.export(small, images=images)
     exported = files_of(images)
-    assert "another data set's" in error_of("export", curate(tmp_path / "in", tmp_path / "large").path, "--images", images)
+    assert "another data set's" in error_of(
+        "export", curate(tmp_path / "in", tmp_path / "large").path, "--images", images
+    )
     assert files_of(images) == exported
 
     for name in "small", "small.private":
