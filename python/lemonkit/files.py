@@ -18,6 +18,7 @@ from lemonkit.errors import LemonError
 AnyPath = str | os.PathLike[str]
 PARTIAL = ".partial"
 LOCK = ".lock"
+CHECKSUMS = "checksums.json"
 PRIVATE_SUFFIX, PRIVATE_MANIFEST = ".private", "private.json"
 FULL = "the disk is full; free some space, and run the command again to resume"
 
@@ -145,6 +146,34 @@ def file_checksum(path: Path) -> str:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
+
+
+def write_checksums(folder: Path, *names: str) -> None:
+    """List, in a folder, the checksums of the named files in it, by default of all at any depth."""
+    files = [folder / name for name in names] or sorted(folder.rglob("[!.]*"))
+    files = [file for file in files if file.is_file() and file != folder / CHECKSUMS]
+    write_json(folder / CHECKSUMS, {file.relative_to(folder).as_posix(): file_checksum(file) for file in files})
+
+
+def damaged_file(folder: Path, *names: str) -> Path | None:
+    """Return the first of the named files, by default of all that are listed, that is missing or has changed."""
+    try:
+        listed = read_json(folder / CHECKSUMS)
+    except (LemonError, FileNotFoundError):
+        return folder / CHECKSUMS
+    if not (isinstance(listed, dict) and listed):
+        return folder / CHECKSUMS
+    for name in names or listed:
+        file = Path(folder, name)
+        if not os.path.isfile(file) or file_checksum(file) != listed.get(name):  # noqa: PTH113 (it takes any name)
+            return file
+    return None
+
+
+def check_weights(folder: Path) -> None:
+    """Refuse a backbone's folder whose files no longer match its checksums, if it has any."""
+    if (folder / CHECKSUMS).exists() and (file := damaged_file(folder)):
+        raise LemonError(f"{file}: damaged; restore it, or if you changed it on purpose delete {CHECKSUMS} beside it")
 
 
 def private_folder(folder: Path) -> Path:

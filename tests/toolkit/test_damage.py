@@ -7,8 +7,9 @@ import shutil
 import pytest
 
 import lemonkit
-from commands import TINY_TRAINING, as_options, error_of, files_of, lemon
+from commands import TINY_TRAINING, as_options, error_of, files_of, lemon, pretrain
 from lemonkit.dataset import Verdict, steps
+from lemonkit.plugins.backbones import Backbone
 from small_data_sets import FRAMES, LIGHT, clips, curate, jpegs
 
 
@@ -74,12 +75,15 @@ def test_damage_that_no_write_caused_is_found_by_a_reader_or_by_verify(data, mon
     # A failing disk changes no time of a file.
     monkeypatch.setattr(steps, "_file_versions", lambda folder: [f.stat().st_mtime_ns for f in folder.rglob("*.tar")])
     curate([], data.path, {"curate.select.share": 1})
-    for finder in lambda: pytest.raises(lemonkit.LemonError, jpegs, data.path) and [], lambda: ["--verify"]:
+    for options in [], ["--verify"]:
         status = shard.stat()
         harm(shard, flipped, place)
         os.utime(shard, ns=(status.st_atime_ns, status.st_mtime_ns))
         assert "up to date" in lemon("curate", "-o", data.path).stderr
-        assert f"{shard}: damaged" in lemon("curate", "-o", data.path, *finder()).stderr
+        if not options:
+            with pytest.raises(lemonkit.LemonError, match="damaged"):
+                jpegs(data.path)
+        assert f"{shard}: damaged" in lemon("curate", "-o", data.path, *options).stderr
         assert jpegs(data.path) == whole
 
 
@@ -88,7 +92,7 @@ def test_damaged_embeddings_cost_no_frame_even_without_the_source(data, tmp_path
     shutil.rmtree(tmp_path / "in")
     for file in tmp_path.glob("data*/videos/*/*/embeddings.npy"):
         harm(file, zeroed, 200)
-    with pytest.raises(lemonkit.LemonError, match="embeddings.npy: damaged"):
+    with pytest.raises(lemonkit.LemonError, match=r"embeddings\.npy: damaged"):
         lemonkit.open_dataset(data.path).embeddings()
     assert "embeddings.npy: damaged" in lemon("curate", "-o", data.path).stderr
     assert jpegs(data.path) == whole
@@ -128,3 +132,16 @@ def test_what_cannot_be_made_again_is_never_guessed(data, tmp_path):
     harm(data.path / "dataset.json", cut, 100)
     lemon("curate", "-o", data.path, "--recipe", "adapt", *LIGHT)
     assert jpegs(data.path) == whole
+
+
+def test_damaged_weights_and_checkpoints_are_never_loaded(data, tmp_path):
+    pretrain(data, run := tmp_path / "run", steps=2)
+    harm(run / "backbone/model.safetensors", flipped, -9)
+    with pytest.raises(lemonkit.LemonError, match=r"backbone/model\.safetensors: damaged"):
+        Backbone.named(str(run / "backbone"))
+
+    # As if it had been killed after its last checkpoint.
+    shutil.rmtree(next(run.glob("training/*/backbone")))
+    harm(next(run.glob("training/*/checkpoints/step-*/rank-0.safetensors")), flipped, -9)
+    with pytest.raises(lemonkit.LemonError, match=r"rank-0\.safetensors has changed"):
+        pretrain(data, run, steps=2)

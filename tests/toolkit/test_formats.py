@@ -80,7 +80,8 @@ def test_a_migration_keeps_all_and_leaves_nothing_private_wherever_it_is_killed(
 
     def check():
         new = lemonkit.open_dataset(path)
-        assert (new.fingerprint, new.frames.drop_columns("checksum"), new.sources) == (old.fingerprint, frames, sources)
+        assert (new.fingerprint, new.sources) == (old.fingerprint, sources)
+        assert new.frames.select(frames.column_names) == frames
         assert (jpegs(path), np.array_equal(new.embeddings(), embeddings)) == (stored, True)
 
     results = []

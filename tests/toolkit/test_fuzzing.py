@@ -1,8 +1,5 @@
 """A little fuzzing, and the faults that longer runs have found."""
 
-import shutil
-
-import numpy as np
 import pytest
 
 import fuzzing

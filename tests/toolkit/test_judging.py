@@ -54,9 +54,9 @@ def test_a_keep_covers_what_was_shown_and_an_audit_adds_nothing():
 
 
 def test_keeping_frames_of_a_real_clip_adds_no_unseen_frame_to_its_export(real_data, tmp_path):
-    """The scope comes back into the body 1.2 s into this clip, which has 25 frames a second."""
+    """The scope comes back into the body 2.2 s into this clip, which has 25 frames a second."""
     source = real_data / "videos/endoscopic/cholec01_part2.mp4"
-    ffmpeg("-ss", 328.1, "-i", source, "-t", 7, "-an", "-s", "640x360", clip := tmp_path / "returning.mp4")
+    ffmpeg("-ss", 327.1, "-i", source, "-t", 8, "-an", "-s", "640x360", clip := tmp_path / "returning.mp4")
     recipe = lemonkit.load_recipe(settings={"curate.filters": ["picture", "inside"]})
     data = lemonkit.curate(clip, tmp_path / "data", recipe)
 
@@ -69,8 +69,8 @@ def test_keeping_frames_of_a_real_clip_adds_no_unseen_frame_to_its_export(real_d
     before, desk = exported_frames(), Desk(data)
     while place := desk.audit()["next"]:
         desk.decide(place[0], Decision(action="keep", frames=(place[1], place[1]), audit=True))
-    assert 30 < exported_frames() == before < 125
+    assert 30 < exported_frames() == before < 145
 
-    assert not data.frames["kept"][0].as_py()
-    desk.decide(0, Decision(action="keep", frames=(0, 0)))
+    rejected = data.frames["kept"].to_pylist().index(False)
+    desk.decide(0, Decision(action="keep", frames=(rejected, rejected)))
     assert exported_frames() == before + 1

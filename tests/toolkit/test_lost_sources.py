@@ -29,7 +29,7 @@ def test_without_the_private_folder_it_takes_new_videos_and_withdraws_by_id(ids,
     data = curate(tmp_path / "in", tmp_path / "data", case_pattern=r"/(p\d)/", table=tmp_path / "table.csv").path
     before = jpegs(data)
     lose_private_folder(data)
-    with pytest.raises(lemonkit.LemonError, match="data.private"):
+    with pytest.raises(lemonkit.LemonError, match=r"data\.private"):
         lemonkit.open_dataset(data).sources  # noqa: B018
 
     for inputs in tmp_path / "new.mp4", tmp_path / "in/p2", tmp_path / "in/p1/a.mp4":

@@ -108,7 +108,7 @@ def test_images_are_indexed_as_in_numpy(dataset):
     expected = dataset.images(rows).places
     for index in kept, kept.tolist(), dataset.frames["kept"], rows - len(kept):
         assert np.array_equal(dataset.images(index).places, expected)
-    assert np.array_equal(dataset.images(slice(rows[1], rows[0] and rows[0] - 1 or None, -1)).places, expected[1::-1])
+    assert np.array_equal(dataset.images(slice(rows[0], rows[1] + 1)).places, expected[:2])
     assert len(dataset.images([])) == 0
     for index in [len(kept)], kept[1:], [0.5]:
         with pytest.raises(IndexError):

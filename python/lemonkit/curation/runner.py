@@ -1,6 +1,5 @@
 """Takes every video through its steps, then commits the data set."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from lemonkit.curation.announcing import announce_deleted_files, announce_sourceless, why_nothing_is_kept
 from lemonkit.curation.cases import catalogued
 from lemonkit.curation.config import Curation
 from lemonkit.curation.exclusion import Exclusion, exclude_withdrawn
@@ -43,7 +43,6 @@ from lemonkit.errors import LemonError
 from lemonkit.files import key_of, locked
 from lemonkit.plugins.filters import LabelFilter
 from lemonkit.progress import counted, notice
-from lemonkit.searching import system_folder_of
 
 
 def curate_videos(
@@ -235,19 +234,14 @@ class _Update:
         is_reviewed = self._review_key and any(result.frames is not None for result in results)
         if not is_reviewed and not any(result.kept.any() for result in results):
             where = ", ".join(map(str, inputs or [self._writer.path]))
-            raise LemonError(f"no frame was kept from {where}: {_why_nothing_is_kept(results, self._sources)}")
+            raise LemonError(f"no frame was kept from {where}: {why_nothing_is_kept(results, self._sources)}")
 
     def _announce(self, results: Sequence[VideoResult], inputs: Sequence[Path]) -> None:
         for error in self._damaged_tables:
             notice(f"{error.fault}; it has been made again.")
         self._facts().announce(self._results.keys(), self._has_footage)
-        _announce_sourceless([result for result in results if result.video in self._visits.sourceless])
-        named = {path.resolve() for path in inputs}
-        if binned := [s.path for s in self._sources if s.video in self._results and system_folder_of(s.path, named)]:
-            notice(
-                f"It holds {counted(len(binned), 'file')} from bins, snapshots or thumbnail folders, such as "
-                f"{binned[0]}. `lemon withdraw` takes such a file's case out."
-            )
+        announce_sourceless([result for result in results if result.video in self._visits.sourceless])
+        announce_deleted_files([source for source in self._sources if source.video in self._results], inputs)
 
     def _replace_tables(self, results: Sequence[VideoResult]) -> None:
         writer, curation = self._writer, self.curation
@@ -293,26 +287,3 @@ class _Update:
             if video not in self._visits.unsettled:
                 states[video] = self._state_of(video)
         self._writer.note_verified(self._tables_key(), states)
-
-
-def _announce_sourceless(results: Sequence[VideoResult]) -> None:
-    if not results:
-        return
-    notice(f"Kept without a file to read, at the earlier sampling and size: {counted(len(results), 'video')}.")
-    if outdated := [result.outdated_filters for result in results if result.outdated_filters]:
-        names = ", ".join(sorted(set().union(*outdated)))
-        notice(f"Earlier masks stay on {counted(len(outdated), 'video')} until the files come back, from: {names}.")
-    if missing := [result.missing_filters for result in results if result.missing_filters]:
-        names = ", ".join(sorted(set().union(*missing)))
-        notice(f"Not de-identified, and left out of exports: {counted(len(missing), 'video')}, never seen by: {names}.")
-
-
-def _why_nothing_is_kept(results: Sequence[VideoResult], sources: Sequence[Source]) -> str:
-    whole = Counter(result.reason for result in results if result.reason)
-    tables = [result.frames for result in results if result.frames is not None and not result.reason]
-    frames = Counter(reason for table in tables for reason in table["reason"].to_pylist())
-    causes = [f"{counted(count, 'video')} rejected as {reason}" for reason, count in whole.items()]
-    causes += [f"{counted(count, 'frame')} rejected as {reason}" for reason, count in frames.items()]
-    if withdrawn := sum(source.error == WITHDRAWN for source in sources):
-        causes.append(f"{counted(withdrawn, 'file')} withdrawn")
-    return ", ".join(causes) or "no video could be read"

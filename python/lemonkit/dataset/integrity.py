@@ -11,10 +11,9 @@ import pyarrow.parquet as pq
 import xxhash
 
 from lemonkit.errors import LemonError
-from lemonkit.files import atomic, file_checksum, write_json
+from lemonkit.files import atomic, damaged_file, write_json
 
 CHECKSUM = "checksum"
-STEP_MANIFEST = "step.json"
 MEND = "`lemon curate -o DATASET` mends it"
 RESTORE = "restore it from a copy"
 _NO_CHECKSUM = "0" * 16
@@ -103,20 +102,10 @@ def _replace_last(content: bytes, old: str, new: str) -> bytes:
     return before + new.encode() + after
 
 
-def seal_step(step: Path, *names: str) -> None:
-    """Record the checksums of the named files in a step's folder, by default all."""
-    files = [file for file in sorted(step.iterdir()) if file.name != STEP_MANIFEST and not file.name.startswith(".")]
-    files = [file for file in files if file.name in names or not names]
-    write_checked_json(step / STEP_MANIFEST, {"files": {file.name: file_checksum(file) for file in files}})
-
-
 def verify_step(step: Path, *names: str) -> None:
     """Raise DamagedFileError unless the named files of a step, by default all, are as they were written."""
-    checksums = read_checked_json(step / STEP_MANIFEST)["files"]
-    for name in names or checksums:
-        file = step / name
-        if not file.is_file() or file_checksum(file) != checksums.get(name):
-            raise damaged(file)
+    if file := damaged_file(step, *names):
+        raise damaged(file)
 
 
 def verified_file(file: Path) -> Path:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from lemon_core import VideoInfo
 from lemonkit.dataset.cases import case_columns, named_cases
-from lemonkit.dataset.integrity import DamagedFileError, seal_step
+from lemonkit.dataset.integrity import DamagedFileError
 from lemonkit.dataset.labels import public_labels
 from lemonkit.dataset.manifest import manifest_of
 from lemonkit.dataset.results import (
@@ -39,7 +39,7 @@ from lemonkit.dataset.sources import Catalogue, Source, read_sources
 from lemonkit.dataset.steps import INDEX, VideoSteps, describe_shard, stored_videos
 from lemonkit.dataset.uses import RUNS, move_notes_to_private_folder
 from lemonkit.dataset.writer import DatasetWriter, Row
-from lemonkit.files import atomic, checksum, copy_folder, discard, locked, read_json
+from lemonkit.files import PARTIAL, atomic, checksum, copy_folder, discard, locked, read_json, write_checksums
 from lemonkit.progress import counted, notice, progress_bar
 
 SELECTION_REASONS = ("selected", "not-sampled", "near-duplicate")
@@ -175,7 +175,7 @@ def _migrate_screening(step: Path) -> VideoInfo | None:
         info = VideoInfo(**read_json(step / "video.json")["info"])
         with np.load(step / MASK) as arrays:
             arrays["mask"]  # reading it compares the zip file's checksum
-        seal_step(step)
+        write_checksums(step)
         return info
     return None
 
@@ -192,7 +192,7 @@ def _migrate_analysis(steps: VideoSteps, name: str, sampled: int) -> NDArray[np.
         return None
     with atomic(steps.path_of(name)) as partial:
         shutil.copytree(steps.folder / name, partial)
-        seal_step(partial)
+        write_checksums(partial)
     return embeddings
 
 
@@ -211,7 +211,7 @@ def _migrate_shard(step: Path, frames: pa.Table, embeddings: NDArray[np.float16]
 
     if step.exists() and embeddings is not None:
         describe_shard(step, stored, embeddings)
-        seal_step(step, SHARD, INDEX, EMBEDDINGS)
+        write_checksums(step, SHARD, INDEX, EMBEDDINGS)
     return stored
 
 
@@ -274,7 +274,8 @@ def _delete_private_data(writer: DatasetWriter) -> None:
         if not private.exists():
             copy_folder(step, private)
         discard(step)
-    patterns = [RUNS, f".{RUNS}.*", f".*{SOURCES}*", f"{VIDEOS}/.*", f"{VIDEOS}/*/.*"]
+    patterns = [RUNS, f".{RUNS}.*", f".*{SOURCES}*", f"{VIDEOS}/.*", f"{VIDEOS}/*/.*", f"{VIDEOS}/*/*/.*"]
+    patterns += [f"review/.*{PARTIAL}"]
     patterns += [f"{VIDEOS}/*/{FRAMES}-*/{name}" for name in ("index.npy", "looks.json")]
     for pattern in patterns:
         for path in list(writer.path.glob(pattern)):

@@ -18,11 +18,11 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from lemon_core import VideoInfo
-from lemonkit.dataset.integrity import DamagedFileError, seal_step, verified_file, verify_step
+from lemonkit.dataset.integrity import DamagedFileError, verified_file, verify_step
 from lemonkit.dataset.results import ANALYSIS, EMBEDDINGS, FRAMES, MASK, SHARD, VideoResult, box_column
 from lemonkit.dataset.schema import VIDEOS
 from lemonkit.dataset.shards import StoredFrame, write_shard
-from lemonkit.files import LOCK, atomic, discard, key_of, private_folder, read_json
+from lemonkit.files import LOCK, atomic, discard, key_of, private_folder, read_json, write_checksums
 from lemonkit.images import Boxes, as_boxes
 
 RESULT, INDEX = "result.parquet", "index.json"
@@ -211,7 +211,7 @@ class VideoSteps:
         with atomic(self.path_of(step)) as folder:
             folder.mkdir()
             yield folder
-            seal_step(folder)
+            write_checksums(folder)
 
     def _is_intact(self, step: Path, *files: str) -> bool:
         if not step.exists():

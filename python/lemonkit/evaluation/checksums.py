@@ -6,11 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lemonkit.errors import LemonError
-from lemonkit.files import atomic, checksum, discard, file_checksum, read_json, write_json
+from lemonkit.files import atomic, checksum, damaged_file, discard
 from lemonkit.progress import notice
 
-CHECKSUMS = "checksums.json"
 TRAILER_BYTES = 8
 
 
@@ -43,27 +41,6 @@ def cache_array(path: Path, values: ArrayLike) -> None:
 def is_array_cached(path: Path) -> bool:
     """Return whether `cache_array` has written this file and it is intact."""
     return read_checked(path) is not None
-
-
-def write_checksums(folder: Path) -> None:
-    """List the checksum of every file in a folder, at any depth."""
-    files = sorted(file for file in folder.rglob("[!.]*") if file.is_file() and file != folder / CHECKSUMS)
-    write_json(folder / CHECKSUMS, {file.relative_to(folder).as_posix(): file_checksum(file) for file in files})
-
-
-def damaged_file(folder: Path) -> Path | None:
-    """Return the first file that is missing or differs from the folder's list of checksums, or None."""
-    try:
-        listed = read_json(folder / CHECKSUMS)
-    except (LemonError, FileNotFoundError):
-        return folder / CHECKSUMS
-    if not isinstance(listed, dict):
-        return folder / CHECKSUMS
-    for name, expected in listed.items():
-        file = Path(folder, name)
-        if not file.is_file() or file_checksum(file) != expected:
-            return file
-    return None
 
 
 def is_folder_cached(folder: Path) -> bool:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from lemonkit.dataset import FrameImages
 from lemonkit.errors import LemonError
-from lemonkit.evaluation.checksums import CHECKSUMS, is_folder_cached, write_checksums
+from lemonkit.evaluation.checksums import is_folder_cached
 from lemonkit.evaluation.config import Evaluation
 from lemonkit.evaluation.features import Extractor, Loader
 from lemonkit.evaluation.folds import Fold
@@ -23,7 +23,7 @@ from lemonkit.evaluation.metrics import headline
 from lemonkit.evaluation.pictures import FilePictures, StoredPictures, task_identity
 from lemonkit.evaluation.problems import Classes, Pixels
 from lemonkit.evaluation.saved_heads import WEIGHTS
-from lemonkit.files import discard, key_of, make_private_folder
+from lemonkit.files import CHECKSUMS, discard, key_of, make_private_folder, write_checksums
 from lemonkit.plugins.backbones import Backbone, Encoder
 from lemonkit.plugins.evaluation import Head, LabelledImages, Rows, Segmentation, Task
 from lemonkit.plugins.networks import Network, Reads, Shape

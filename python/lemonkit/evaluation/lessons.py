@@ -9,10 +9,10 @@ import torch
 
 import lemon_core as lc
 from lemonkit.dataset import FrameImages
-from lemonkit.evaluation.checksums import is_folder_cached, write_checksums
+from lemonkit.evaluation.checksums import is_folder_cached
 from lemonkit.evaluation.features import CHUNK
 from lemonkit.evaluation.pictures import Pictures
-from lemonkit.files import atomic, key_of
+from lemonkit.files import atomic, checksum, key_of, write_checksums
 from lemonkit.images import Picture, encode_jpeg
 from lemonkit.plugins.evaluation import Rows, Segmentation, Task
 from lemonkit.progress import progress_bar
@@ -34,7 +34,8 @@ def stored_pictures(pictures: Pictures, size: int, cache: Path) -> FrameImages:
             with (partial / "jpegs").open("wb") as file:
                 for start in range(0, len(pictures), CHUNK):
                     for picture in pictures.read(range(len(pictures))[start : start + CHUNK], size):
-                        places.append((0, file.tell(), file.write(encode_jpeg(picture, QUALITY))))
+                        jpeg = encode_jpeg(picture, QUALITY)
+                        places.append((0, file.tell(), file.write(jpeg), checksum(jpeg)))
                     bar.move_to(len(places))
             np.save(partial / "places.npy", places)
             write_checksums(partial)

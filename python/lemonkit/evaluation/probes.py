@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lemonkit.errors import LemonError
-from lemonkit.evaluation.checksums import damaged_file, is_folder_cached, write_checksums
+from lemonkit.evaluation.checksums import is_folder_cached
 from lemonkit.evaluation.config import Evaluation
 from lemonkit.evaluation.features import Extractor
 from lemonkit.evaluation.finetuning import FineTuner
@@ -20,7 +20,7 @@ from lemonkit.evaluation.problems import Classes, Pixels
 from lemonkit.evaluation.results import BenchmarkResult, Measured, side_by_side
 from lemonkit.evaluation.saved_heads import save_head
 from lemonkit.evaluation.scoring import measure
-from lemonkit.files import atomic, key_of, read_json, write_json
+from lemonkit.files import atomic, damaged_file, key_of, read_json, write_checksums, write_json
 from lemonkit.plugins.evaluation import Benchmark, Head, LabelledImages, Segmentation, Task
 from lemonkit.plugins.networks import Reads
 from lemonkit.progress import notice

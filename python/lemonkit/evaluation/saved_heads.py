@@ -10,10 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from lemonkit.errors import LemonError
-from lemonkit.evaluation.checksums import CHECKSUMS, damaged_file, write_checksums
 from lemonkit.evaluation.features import Extractor, Loader
 from lemonkit.evaluation.ids import backbone_id, backbone_key
-from lemonkit.files import copy_folder, read_manifest, write_json
+from lemonkit.files import CHECKSUMS, copy_folder, damaged_file, read_manifest, write_checksums, write_json
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Head, Segmentation, Task
 from lemonkit.plugins.networks import Network, Shape

@@ -7,12 +7,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from lemonkit.errors import LemonError
-from lemonkit.evaluation.checksums import CHECKSUMS, write_checksums
 from lemonkit.evaluation.ids import backbone_id, is_path, numbered_ids
 from lemonkit.evaluation.output import CACHE, HEADS, write_results
 from lemonkit.evaluation.results import BenchmarkResult
 from lemonkit.evaluation.saved_heads import FINE_TUNED, MANIFEST
-from lemonkit.files import copy_folder, discard, make_private_folder, read_json, write_json
+from lemonkit.files import CHECKSUMS, copy_folder, discard, make_private_folder, read_json, write_checksums, write_json
 from lemonkit.plugins.evaluation import Benchmark
 from lemonkit.progress import notice
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lemonkit.errors import LemonError
-from lemonkit.files import PARTIAL, atomic, discard, read_json, write_json
+from lemonkit.files import CHECKSUMS, PARTIAL, atomic, damaged_file, discard, read_json, write_checksums, write_json
 from lemonkit.training.ranks import Rank
 
 STATE = "state.json"
@@ -45,6 +45,7 @@ class Checkpoints:
                     raise LemonError(f"{self._folder}: cannot write a checkpoint: {error}") from None
 
         def commit() -> None:
+            write_checksums(unfinished)
             unfinished.rename(finished)
             for other in set(self._folder.iterdir()) - {finished}:
                 discard(other)
@@ -57,6 +58,9 @@ class Checkpoints:
         """Restore the latest, and return the state that was saved with it."""
         if not (latest := max(self._folder.glob("step-*"), default=None)):
             return None
+        # The checkpoints of format 2 may have no checksums.
+        if file := self._rank.by_leader(lambda: (latest / CHECKSUMS).exists() and damaged_file(latest)):
+            raise LemonError(f"{latest}: damaged ({file.name} has changed); delete it to train from the start")
         try:
             state: dict[str, Any] = read_json(latest / STATE)
             with ExitStack() as opened:

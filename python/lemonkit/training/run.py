@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from lemonkit.errors import LemonError
-from lemonkit.files import atomic, copy_folder, discard, key_of, read_json, read_manifest, write_json
-from lemonkit.plugins.backbones import Encoder
+from lemonkit.files import atomic, copy_folder, discard, key_of, read_json, read_manifest, write_checksums, write_json
+from lemonkit.plugins.backbones import WEIGHTS, Encoder
 from lemonkit.training.choice import CHOSEN_ON, Choice
 
 FORMAT = 2
@@ -118,3 +118,4 @@ def _export(encoder: Encoder, folder: Path) -> None:
     with atomic(folder) as partial:
         partial.mkdir()
         encoder.export(partial)
+        write_checksums(partial, WEIGHTS)
