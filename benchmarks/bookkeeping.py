@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from common import print_header, print_row
 from lemonkit.curation.labelling import Guesser
-from lemonkit.dataset import DatasetWriter, Review, read_sources, stored_settings
+from lemonkit.curation.states import tables_key, video_state
+from lemonkit.dataset import DatasetWriter, Verdicts, read_sources, stored_settings
 from lemonkit.files import key_of
 from lemonkit.plugins.filters import Filter
 from lemonkit.recipes import load_recipe
@@ -39,26 +39,29 @@ def synthesise(folder: Path, count: int) -> None:
     subprocess.run([*LEMON, "curate", videos, "-o", dataset, *CURATION], check=True, capture_output=True)
 
     ([source], catalogue), guesser = read_sources(dataset), Guesser([Filter.create("titles")])
-    steps = (dataset / "videos" / source.video).rename(folder / "steps")
+    writer = DatasetWriter(dataset)
+    steps = writer.steps(source.video)
+    shared = steps.folder.rename(folder / "steps"), steps.private_folder.rename(folder / "private steps")
     source.path.unlink()
     ids, sources = sorted(key_of(number) for number in range(count)), []
     for number, video in enumerate(ids):
         (path := videos / f"case-{number // 100}/{number}.mp4").parent.mkdir(exist_ok=True)
         path.touch()
-        (dataset / "videos" / video).symlink_to(steps)
-        own = replace(source, path=path, size=0, modified_ns=path.stat().st_mtime_ns, video=video)
-        sources.append(guesser.with_guess(own))
-    DatasetWriter(dataset).write_sources(sources, catalogue)
+        writer.steps(video).folder.symlink_to(shared[0])
+        writer.steps(video).private_folder.symlink_to(shared[1])
+        copy = replace(source, path=path, size=0, modified_ns=path.stat().st_mtime_ns, video=video)
+        sources.append(guesser.with_guess(copy))
+    writer.write_sources(sources, catalogue)
 
-    table = pq.read_table(dataset / "videos.parquet")
-    [row] = table.to_pylist()
+    [row] = writer.video_rows()
     named = {column: text for column, text in row.items() if source.video in str(text)}
     rows = [row | {column: text.replace(source.video, video) for column, text in named.items()} for video in ids]
-    pq.write_table(pa.Table.from_pylist(rows, table.schema), dataset / "videos.parquet")
-    frames = pq.read_table(dataset / "frames.parquet").take(np.tile(np.arange(FRAMES), count))
+    frames = writer.tables.read("frames").take(np.tile(np.arange(FRAMES), count))
     frames = frames.set_column(0, "video", pa.array(ids).take(np.arange(count).repeat(FRAMES)))
-    pq.write_table(frames, dataset / "frames.parquet", write_page_checksum=True)
-    DatasetWriter(dataset).settle(load_recipe(settings=stored_settings(dataset)).curation().rules(Review(dataset)))
+    writer.commit(rows, {name: frames[name] for name in frames.column_names})
+    curation = load_recipe(settings=stored_settings(dataset)).curation()
+    state = video_state(writer.steps(ids[0]), curation, Verdicts(), has_file=True)
+    writer.note_verified(tables_key(writer.manifest, curation, None), dict.fromkeys(ids, state))
 
 
 def own_memory(process: psutil.Process) -> int:

@@ -1,6 +1,7 @@
 """A data set's folder can be copied as it is. The footage is synthetic."""
 
 import json
+import re
 import shutil
 import stat
 
@@ -11,11 +12,11 @@ import pytest
 import lemonkit
 from commands import TINY_TRAINING, as_options, error_of, lemon
 from lemonkit.builtin.filters.inside import Inside
-from lemonkit.dataset import Catalogue, public_labels
+from lemonkit.dataset import Catalogue, Verdict, public_labels
 from lemonkit.files import private_folder
 from lemonkit.plugins.labels import PROCEDURES, procedure_names
 from lemonkit.report.review.desk import Decision, Desk
-from small_data_sets import clips, curate, jpegs, lose_private_folder
+from small_data_sets import SETTINGS, clips, curate, jpegs, lose_private_folder
 
 
 def holders(folder, trace):
@@ -71,6 +72,17 @@ def test_embeddings_of_rejected_frames_are_private(dataset, copy, tmp_path):
     assert np.array_equal(lemonkit.open_dataset(copy).embeddings(), embeddings * kept[:, None])
     assert lemonkit.export(copy, images=tmp_path / "images")[0].frames == kept.sum()
     assert lemonkit.pretrain(copy, tmp_path / "run", lemonkit.load_recipe(settings=TINY_TRAINING)).finished
+
+
+def test_a_run_stops_showing_a_video_once_a_reviewer_has_masked_it(tmp_path):
+    [video] = clips(tmp_path / "in", "a.mp4")
+    outcome = lemonkit.run(tmp_path / "in", tmp_path / "out", lemonkit.load_recipe(settings=TINY_TRAINING | SETTINGS))
+    page = outcome.report.read_text()
+    assert ("data:image" in page, len(list(tmp_path.rglob("views.jpg")))) == (True, 1)
+    with outcome.dataset.review.changing(video) as verdicts:
+        verdicts.append(Verdict(action="box", box=(0, 0, 0.5, 0.5)))
+    lemonkit.apply_verdicts(outcome.dataset.path)
+    assert (outcome.report.read_text(), list(tmp_path.rglob("views.jpg"))) == (re.sub("<img .*?>", "", page), [])
 
 
 def test_labels_keep_their_medical_words_and_no_others():

@@ -43,6 +43,7 @@ from lemonkit.errors import LemonError
 from lemonkit.files import key_of, locked
 from lemonkit.plugins.filters import LabelFilter
 from lemonkit.progress import counted, notice
+from lemonkit.training import forget_outdated_frames
 
 
 def curate_videos(
@@ -263,6 +264,9 @@ class _Update:
         for video in self._files.keys() - self._results.keys():
             if self._verdicts_on(video).removing():
                 writer.steps(video).hide_shards()
+        shards = {row["video"]: row.get("shard") for row in rows}
+        if changed := {video for video, row in self._rows.items() if row["shard"] != shards.get(video)}:
+            forget_outdated_frames(writer.path, changed)
         if columns is None:
             if not self._visits.found_damage:
                 notice("The data set is up to date.")

@@ -20,13 +20,12 @@ from lemonkit.dataset import (
     manifest_of,
     migrate_dataset,
     named_cases,
-    noted_runs,
     read_sources,
     stored_videos,
 )
 from lemonkit.errors import LemonError
 from lemonkit.files import key_of, locked
-from lemonkit.training import continuations_of, forget_pictures, trainings_on
+from lemonkit.training import continuations_of, forget_pictures, runs_of, trainings_on
 
 SHORTEST_ID = 8  # as the commands print it
 
@@ -195,7 +194,7 @@ def _runs_that_saw(
     videos: Collection[str], dataset: Path, fingerprint: str, other_runs: Sequence[Path], forget: bool
 ) -> tuple[list[Path], list[Path]]:
     """Return the runs that surely, and that perhaps, learnt from these videos. `forget` deletes their images."""
-    runs = {run.resolve() for run in [*noted_runs(dataset), dataset.resolve().parent, *other_runs]}
+    runs = runs_of(dataset) | {run.resolve() for run in other_runs}
     sure, unsure = [], {run for run in runs if not run.exists()}
     for run in sorted(runs):
         answers = trainings_on(run, videos, fingerprint)

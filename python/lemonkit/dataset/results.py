@@ -96,6 +96,7 @@ class VideoResult:
 
     def write(self, path: Path) -> None:
         description = vars(self) | {"info": vars(self.info), "frames": self.frames is not None}
+        del description["video"]  # its folder has that name
         write_checked_table(path, pa.table({}) if self.frames is None else self.frames, description)
 
     @classmethod
@@ -103,7 +104,7 @@ class VideoResult:
         table, description = read_checked_table(path, f"bring back the video's file, or {RESTORE}")
         description["info"] = VideoInfo(**description["info"])
         description["frames"] = table if description["frames"] else None
-        return cls(**description)
+        return cls(path.parent.name, **description)
 
 
 def box_column(boxes: Iterable[Boxes]) -> pa.Array:

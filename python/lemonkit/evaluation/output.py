@@ -5,16 +5,15 @@ The usual places always hold the latest command's results. What they held before
 
 import filecmp
 import json
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lemonkit.files import atomic, copy_folder, make_private_folder, private_folder, write_json
+from lemonkit.files import copy_folder, make_private_folder, private_folder, write_json
 from lemonkit.progress import notice
+from lemonkit.training import remove_thumbnails
 
 CACHE, HEADS, EARLIER, REPORT = "evaluation", "heads", "earlier", "report.html"
-THUMBNAIL = re.compile(rb'<img src="data:[^>]*>')
 
 
 def store_results(
@@ -82,7 +81,7 @@ def _set_aside(folder: Path, places: Sequence[str]) -> None:
     """Move those of the places that exist to a new `earlier/N`, in the folder and in its private folder."""
     earlier = next_earlier(folder)
     if REPORT in places and (folder / REPORT).is_file():
-        _remove_thumbnails(folder / REPORT)
+        remove_thumbnails(folder / REPORT)
     for root in private_folder(folder), folder:
         for place in places:
             if (root / place).exists():
@@ -91,11 +90,3 @@ def _set_aside(folder: Path, places: Sequence[str]) -> None:
                 (root / place).rename(target)
     if (folder / earlier).exists():
         notice(f"The results that were in {folder} are kept in {folder / earlier}.")
-
-
-def _remove_thumbnails(report: Path) -> None:
-    """Take the frames out of a report that is kept, since a later review or withdrawal may reject them."""
-    page = report.read_bytes()
-    if b"<title>lemonkit report</title>" in page:
-        with atomic(report) as partial:
-            partial.write_bytes(THUMBNAIL.sub(b"", page))

@@ -5,7 +5,16 @@ from lemonkit.training.choice import Choice, Probes, Validation, chosen_on
 from lemonkit.training.config import EXECUTION, Pretraining, PretrainOptions
 from lemonkit.training.feed import Batch, Feed
 from lemonkit.training.job import run_for, train, train_on
-from lemonkit.training.provenance import continuations_of, forget_pictures, pretraining_set, training_of, trainings_on
+from lemonkit.training.provenance import (
+    continuations_of,
+    forget_outdated_frames,
+    forget_pictures,
+    pretraining_set,
+    remove_thumbnails,
+    runs_of,
+    training_of,
+    trainings_on,
+)
 from lemonkit.training.ranks import choose_device, world_size
 from lemonkit.training.run import Run
 
@@ -23,9 +32,12 @@ __all__ = [
     "choose_device",
     "chosen_on",
     "continuations_of",
+    "forget_outdated_frames",
     "forget_pictures",
     "pretraining_set",
+    "remove_thumbnails",
     "run_for",
+    "runs_of",
     "train",
     "train_on",
     "training_of",

@@ -1,13 +1,17 @@
 """What a run was trained on, for evaluation and for the withdrawal of a case."""
 
+import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from lemonkit.dataset import Dataset, noted_runs, open_as_stored
 from lemonkit.errors import LemonError
-from lemonkit.files import discard, read_json
+from lemonkit.files import atomic, discard, read_json
+from lemonkit.progress import notice
 from lemonkit.training.run import DATASET, EXPORTS, MANIFEST
+
+THUMBNAIL = re.compile(rb'<img src="data:[^>]*>')
 
 
 def training_of(backbone: Path) -> Path | None:
@@ -52,6 +56,32 @@ def continuations_of(trainings: Iterable[Path]) -> set[Path]:
             runs.add(run)
             waiting += run.glob("training/*")
     return runs
+
+
+def runs_of(dataset: Path) -> set[Path]:
+    """Return the folders in which a data set's runs may be: those that it has noted, and its own parent."""
+    return {*noted_runs(dataset), dataset.resolve().parent}
+
+
+def forget_outdated_frames(dataset: Path, videos: Collection[str]) -> None:
+    """Take the frames out of the reports and contact sheets of runs that saw these videos as they were before."""
+    for run in runs_of(dataset):
+        trainings = [training for training, saw in trainings_on(run, videos, "").items() if saw is not False]
+        try:
+            for training in trainings:
+                (training / "views.jpg").unlink(missing_ok=True)
+            if trainings and (run / "report.html").exists():
+                remove_thumbnails(run / "report.html")
+        except OSError as error:
+            notice(f"{run}: its report or contact sheets may show frames that are now masked ({error.strerror}).")
+
+
+def remove_thumbnails(report: Path) -> None:
+    """Take the frames out of a run's report, and leave its figures."""
+    page = report.read_bytes()
+    if b"<title>lemonkit report</title>" in page:
+        with atomic(report) as partial:
+            partial.write_bytes(THUMBNAIL.sub(b"", page))
 
 
 def forget_pictures(run: Path) -> None:
