@@ -104,7 +104,7 @@ def _as_8_bits(samples: NDArray[Any], max_value: int | None) -> Picture:
         samples = samples.round().clip(0, 2**31).astype(np.uint32)
     samples = samples.clip(min=0)
     unused_bits = _bit_depth(samples, max_value) - 8
-    return (samples >> unused_bits).astype(np.uint8)
+    return np.asarray(samples >> unused_bits, np.uint8)
 
 
 def _bit_depth(samples: NDArray[np.integer], max_value: int | None) -> int:
