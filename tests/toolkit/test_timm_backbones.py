@@ -149,6 +149,10 @@ def test_a_hybrid_vit_gives_the_grid_of_its_tokens(size, side):
     torch.testing.assert_close(features, hybrid(pixels))
 
 
+def test_saved_heads_of_a_cait_still_read_the_same_blocks():
+    assert Backbone.named("random:cait_xxs24_224").outline().depths("spread-maps") == [-20, -14, -7, -1]
+
+
 @pytest.mark.parametrize("architecture", ["xcit_nano_12_p16_224", "hiera_tiny_224", "poolformer_s12"])
 def test_other_families_give_maps_and_layers(architecture):
     network = encoder(f"random:{architecture}")

@@ -41,7 +41,7 @@ def batch_size_on(device: str) -> int:
 
 def spread_depths(blocks: int) -> list[int]:
     """Return the depths at which each quarter of a ViT's blocks ends, counted back from -1."""
-    return sorted({-1 - blocks * quarters // 4 for quarters in range(4)})
+    return [-1 - blocks * quarters // 4 for quarters in (3, 2, 1, 0)]
 
 
 def layers_around(blocks: Sequence[nn.Module], network: nn.Module) -> list[list[nn.Parameter]]:

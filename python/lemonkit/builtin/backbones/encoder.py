@@ -85,7 +85,8 @@ class TimmEncoder(Encoder):
     def depths(self, reads: Reads) -> list[int]:
         """A ConvNet's depths are its stages, and a ViT's are its blocks."""
         if reads == "spread-maps" and self._is_vit:
-            return spread_depths(len(getattr(self.model, "blocks", self.blocks())))
+            # A hybrid's stem has blocks too, which give no token grid.
+            return spread_depths(len(self.blocks() if self.patch_size else self.model.blocks))
         return super().depths(reads)
 
     def maps(self, normalised: Tensor, depths: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
