@@ -16,22 +16,22 @@ LEMON = [sys.executable, "-m", "lemonkit"]
 TINY_BACKBONE = {"backbone.timm.pretrained": False, "backbone.timm.size": 32}
 TINY_VIEWS = {"global_size": 48, "local_size": 32, "local_views": 2}
 TINY_HEAD = {"prototypes": 64, "hidden": 32, "bottleneck": 16}
+TINY_TEACHER = {"teacher_temperature": 0.04, "momentum": 0.9, "koleo": 0.1}
 TINY_TRAINING = TINY_BACKBONE | {
     "device": "cpu",
     "pretrain.backbone": "timm:test_vit",
     "pretrain.steps": 6,
     "pretrain.batch_size": 4,
     "pretrain.learning_rate": 1e-3,
-    # The weights are random only to spare a download, so they get the schedule of released ones.
-    "pretrain.head_learning_rate": 5e-4,
+    # The weights are random only to spare a download, so they get the settings of released ones.
     "pretrain.layer_decay": 0.9,
     "pretrain.heads_first": 0.2,
     "pretrain.frozen_layers": 0.5,
+    "objective.dino": TINY_HEAD | TINY_TEACHER,
+    "objective.dinov2": TINY_HEAD | TINY_TEACHER | {"final_teacher_temperature": 0.07},
     "pretrain.precision": "fp32",
-    "augmentation.multicrop": TINY_VIEWS,
+    "augmentation.multicrop": TINY_VIEWS | {"hue": 0.1},
     "augmentation.lemonfm": TINY_VIEWS,
-    "objective.dino": TINY_HEAD,
-    "objective.dinov2": TINY_HEAD,
 }
 
 
