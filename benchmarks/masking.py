@@ -172,7 +172,9 @@ def find_text(picture: Picture, mask: Mask) -> Boxes:
 
 def latin_leaks(videos: Footage, rng: random.Random) -> None:
     """Print how many Latin lines OCR can read before and after masking."""
-    print_header("Latin text", "Readable when planted", "Readable after masking", "Of those planted, left by ink")
+    print_header(
+        "Latin text", "Readable when planted", "Readable after masking", f"Over {MAX_INK_LEFT:.0%} of the ink left"
+    )
     for name, kind in KINDS.items():
         readable = leaked = left = 0
         for line in planted_lines(videos, kind, latin_line, LATIN_LINES, rng):
@@ -229,6 +231,7 @@ def cost(dataset: Dataset) -> None:
 
 
 def main() -> None:
+    """Print the tables that the arguments ask for."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--tune", action="store_true", help="use the seed and the fonts that are for tuning")
     parser.add_argument("--only", choices=["latin", "scripts", "clean"], help="print only this table")

@@ -40,14 +40,14 @@ class StaticOverlay(MaskFilter):
         # Growing the lines, then growing what is left back, fills the hollows of large letters.
         return _grow(~_grow(lines, 3 * unit, 3 * unit), 3 * unit, 3 * unit)
 
-    def _lasting_edges(self, examples: Sequence[Picture], axis: int) -> list[Mask]:
+    def _lasting_edges(self, views: Sequence[Picture], axis: int) -> list[Mask]:
         """Where a colour keeps rising along an axis, and where one keeps falling."""
-        rising, falling = np.zeros((2, *examples[0].shape), np.int32)
-        for example in examples:
-            step = EDGE_WIDTH * np.gradient(example.astype(np.float32), axis=axis)
+        rising, falling = np.zeros((2, *views[0].shape), np.int32)
+        for view in views:
+            step = EDGE_WIDTH * np.gradient(view.astype(np.float32), axis=axis)
             rising += step > self.contrast
             falling += step < -self.contrast
-        min_count = max(PERSISTENCE * len(examples), MIN_VIEWS)
+        min_count = max(PERSISTENCE * len(views), MIN_VIEWS)
         return [(counts >= min_count).any(axis=2) for counts in (rising, falling)]
 
 

@@ -16,6 +16,7 @@ from lemonkit.plugins.filters import Mask
 
 Plane = NDArray[np.float32]
 TILE, TILES_ACROSS = 12, 20  # pixels along a tile's side, and tiles along the short side of the shrunk frame
+MAX_ASPECT = 4  # a longer frame is squeezed, which bounds the work
 NOISE, SHADING = 1.0, 2.5  # pixels of the shrunk frame; detail lies between these scales
 MIN_CONTRAST, MAX_CONTRAST = 1.0, 7.0  # root mean square of a tile's detail, in grey levels: from smooth to bold
 MIN_CORRELATION = 0.8  # between two frames, of a tile that has not moved
@@ -70,7 +71,8 @@ def _has_moved(first: _Tiles, second: _Tiles) -> bool:
 
 def _shrunk(plane: Plane) -> Plane:
     """Resize a plane to a whole number of tiles."""
-    height, width = (TILE * round(TILES_ACROSS * side / min(plane.shape)) for side in plane.shape)
+    aspects = [min(side / min(plane.shape), MAX_ASPECT) for side in plane.shape]
+    height, width = (TILE * round(TILES_ACROSS * aspect) for aspect in aspects)
     return np.asarray(cv2.resize(plane, (width, height), interpolation=cv2.INTER_AREA), np.float32)
 
 
