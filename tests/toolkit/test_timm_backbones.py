@@ -14,6 +14,7 @@ from timm.models._hub import save_for_hf
 from werkzeug import Response
 
 import lemonkit
+from commands import pretrain
 from lemonkit import LemonError
 from lemonkit.plugins.backbones import Backbone
 from servers import serving
@@ -240,3 +241,13 @@ def test_a_full_disk_is_named(tmp_path, use_hub, monkeypatch):
         use_hub(url)
         with pytest.raises(LemonError, match=r"the disk of .*cache is full"):
             encoder("timm:test_vit.r160_in1k")
+
+
+def test_a_flipped_bit_in_a_runs_backbone_is_noticed(dataset, tmp_path):
+    folder = pretrain(dataset, tmp_path, steps=1).last
+    content = bytearray((folder / "model.safetensors").read_bytes())
+    content[-5] ^= 1
+    (folder / "model.safetensors").write_bytes(content)
+    for name in folder, f"timm:local-dir:{folder}":
+        with pytest.raises(LemonError, match="damaged"):
+            encoder(name)

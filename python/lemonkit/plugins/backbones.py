@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lemonkit.errors import LemonError
-from lemonkit.files import read_json
+from lemonkit.files import check_weights, read_json
 from lemonkit.images import Picture, resize
 from lemonkit.options import Options
 from lemonkit.plugins.networks import Reads
@@ -201,6 +201,7 @@ class Backbone(Part):
         if os.path.isfile(Path(name) / CONFIG):  # noqa: PTH113 (it takes any name)
             if not (library := _library_of(Path(name))):
                 raise LemonError(f"{Path(name, CONFIG)}: written by neither lemonkit, timm nor transformers")
+            check_weights(Path(name))
             model = f"local-dir:{name}" if library == "timm" else name
             return cls.create(library, {**options.get(library, {}), "model": model})
         if os.path.isfile(name):  # noqa: PTH113

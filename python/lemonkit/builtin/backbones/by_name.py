@@ -24,7 +24,7 @@ from lemonkit.builtin.backbones.timm_models import (
 )
 from lemonkit.builtin.downloads import downloading, with_released_weights
 from lemonkit.errors import LemonError, first_line
-from lemonkit.files import content_key, read_json
+from lemonkit.files import check_weights, content_key, read_json
 from lemonkit.plugins.backbones import CONFIG, WEIGHTS, Backbone, Encoder
 from lemonkit.plugins.weights import load_strictly, read_safetensors
 
@@ -102,6 +102,8 @@ class Timm(Backbone):
         return self.is_random
 
     def load(self) -> Encoder:
+        if self._folder:
+            check_weights(self._folder)
         return self._explained(with_weights=not self.is_random)
 
     def outline(self) -> Encoder:
