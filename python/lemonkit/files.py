@@ -189,7 +189,8 @@ def make_private_folder(folder: Path) -> Path:
         raise LemonError(f"{private}: only its owner can change {folder}; to work on a copy, copy that folder alone")
     if (private / PRIVATE_MANIFEST).exists():
         return private
-    if private.exists() and any(not entry.name.startswith(".") for entry in private.iterdir()):
+    is_in_use = private.exists() and any(not entry.name.startswith(".") for entry in private.iterdir())
+    if is_in_use and not (private / "sources.parquet").exists():
         raise LemonError(f"{private}: is needed for the private data of {folder}, and holds other files; rename it")
     try:
         private.mkdir(mode=0o700, parents=True, exist_ok=True)

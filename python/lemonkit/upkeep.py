@@ -8,6 +8,7 @@ from pathlib import Path
 from lemonkit.curation import (
     Embedder,
     Export,
+    Exporter,
     FolderExamples,
     ImageExporter,
     ReviewedExamples,
@@ -17,7 +18,15 @@ from lemonkit.curation import (
     update_export,
     withdraw_cases,
 )
-from lemonkit.dataset import Dataset, is_dataset, migrate_dataset, open_as_stored, open_dataset, stored_settings
+from lemonkit.dataset import (
+    Dataset,
+    has_sources,
+    is_dataset,
+    migrate_dataset,
+    open_as_stored,
+    open_dataset,
+    stored_settings,
+)
 from lemonkit.errors import LemonError
 from lemonkit.files import AnyPath
 from lemonkit.plugins.filters import Filter, RegionFilter
@@ -37,7 +46,8 @@ class Fitted:
 
 def review(dataset: AnyPath, *, port: int = 0, browser: bool = True, device: str = "auto") -> Dataset:
     """Serve the review page until it is finished or interrupted, then apply the verdicts."""
-    serve_review(migrate(dataset), port, browser)
+    migrate(dataset)
+    serve_review(open_as_stored(Path(dataset)), port, browser)
     stored = open_as_stored(Path(dataset))
     return stored if stored.is_current else apply_verdicts(dataset, device=device)
 
@@ -61,7 +71,8 @@ def fit(source: AnyPath, name: str = "inside", output: AnyPath | None = None, re
     if is_dataset(path) and output:
         return Fitted(Path(output), _fit_to_verdicts(part, open_as_stored(path), Path(output), recipe.seed), None)
     if is_dataset(path):
-        return _fit_and_curate(part, migrate(path), recipe)
+        migrate(path)
+        return _fit_and_curate(part, open_as_stored(path), recipe)
     examples = FolderExamples(path, Embedder(recipe.curation().embedder, recipe.device))
     if not output or Path(output).is_dir():
         raise LemonError("name the file for the weights with -o")
@@ -109,14 +120,24 @@ def export(
     if images and videos and Path(images).resolve() == Path(videos).resolve():
         raise LemonError(f"{images}: images and videos each need a folder of their own")
     data = open_dataset(dataset)
-    exports = []
+    exporters: dict[Path, Exporter] = {}
     if images:
-        exporter = ImageExporter(data, _region_filters(data.path, device))
-        exports.append(update_export(data, Path(images), exporter, include_unmasked))
+        exporters[Path(images)] = ImageExporter(data, _region_filters(data.path, device))
     if videos:
+        if not has_sources(data.path):
+            raise LemonError(f"{dataset}: videos are exported from their files, which only its private folder names")
         recipe = _recipe_of(data.path, device)
-        video_exporter = VideoExporter(data, recipe.curation(), recipe.device, every)
-        exports.append(update_export(data, Path(videos), video_exporter, include_unmasked))
+        exporters[Path(videos)] = VideoExporter(data, recipe.curation(), recipe.device, every)
+
+    # One export's failure must not leave a withdrawn patient in the other.
+    exports, errors = [], []
+    for folder, exporter in exporters.items():
+        try:
+            exports.append(update_export(data, folder, exporter, include_unmasked))
+        except LemonError as error:
+            errors.append(str(error))
+    if errors:
+        raise LemonError(". ".join(errors))
     return exports
 
 
@@ -131,10 +152,9 @@ def withdraw(
     return withdraw_cases(Path(dataset), list(map(str, names)), [Path(run) for run in runs], dry_run)
 
 
-def migrate(dataset: AnyPath) -> Dataset:
+def migrate(dataset: AnyPath) -> None:
     """Bring a data set to the current format, with neither its videos nor a model."""
     migrate_dataset(Path(dataset))
-    return open_as_stored(Path(dataset))
 
 
 def _region_filters(dataset: Path, device: str) -> list[RegionFilter]:

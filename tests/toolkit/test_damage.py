@@ -113,6 +113,33 @@ def test_without_the_source_only_the_damaged_frame_is_left_out_until_it_is_resto
     assert jpegs(data.path) == whole
 
 
+def test_without_the_source_a_damaged_result_is_made_from_the_tables(data, tmp_path):
+    whole, frames = jpegs(data.path), data.frames
+    shutil.rmtree(tmp_path / "in")
+    first, second = data.path.glob("videos/*/result.parquet")
+    harm(first, cut, 100)
+    second.unlink()
+    assert "its result is damaged" in lemon("curate", "-o", data.path).stderr
+    assert (jpegs(data.path), lemonkit.open_dataset(data.path).frames) == (whole, frames)
+
+
+def test_a_lost_list_of_verdicts_or_withdrawals_brings_no_frame_back(data):
+    rejected, withdrawn = data.videos["video"].to_pylist()
+    with data.review.changing(rejected) as verdicts:
+        verdicts.append(Verdict(action="reject", span=(0, 0.25)))
+    lemonkit.apply_verdicts(data.path)
+    lemonkit.withdraw(data.path, withdrawn)
+    for file in data.path / f"review/verdicts-{rejected}.json", data.path / "review/withdrawn.json":
+        good = file.read_bytes()
+        file.unlink()
+        assert f"{file}: damaged: it is missing" in error_of("curate", "-o", data.path)
+        file.write_bytes(good)
+
+    with data.review.changing(rejected) as verdicts:
+        verdicts.clear()
+    assert lemonkit.apply_verdicts(data.path).counts()["kept"] == FRAMES
+
+
 def test_what_cannot_be_made_again_is_never_guessed(data, tmp_path):
     with data.review.changing(data.videos["video"][0].as_py()) as verdicts:
         verdicts.append(Verdict(action="reject", span=(0, 0.25)))

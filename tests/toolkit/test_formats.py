@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -115,6 +116,30 @@ def test_videos_that_an_earlier_release_left_out_of_its_tables_come_back(tmp_pat
     stored = jpegs(path) | jpegs(earlier)
     shutil.copytree(earlier / "videos", path / "videos", dirs_exist_ok=True)
     lemon("curate", "-o", path, "--set", "filter.inside.margin=0")
+    assert jpegs(path) == stored
+
+
+@pytest.mark.parametrize("is_whole_copy", [True, False])
+def test_an_old_copy_that_comes_back_loses_its_names_and_undoes_no_withdrawal(tmp_path, is_whole_copy):
+    path = unpacked("format-2.tar.xz", tmp_path) / "dataset"
+    old = shutil.copytree(path, tmp_path / "backup")
+    [withdrawn] = lemonkit.withdraw(path, "a").videos
+    if is_whole_copy:
+        shutil.rmtree(path)
+        shutil.copytree(old, path)
+    else:
+        shutil.copy(old / "sources.parquet", path)
+    lemon("curate", "-o", path)
+    assert lemonkit.open_dataset(path).videos["video"].to_pylist() == [folder.name for folder in path.glob("videos/*")]
+    assert not [file for file in files_of(path) if withdrawn in str(file) or file.name == "sources.parquet"]
+
+
+def test_an_old_curation_that_was_killed_between_its_tables_loses_no_frame(tmp_path):
+    path = unpacked("format-2.tar.xz", tmp_path) / "dataset"
+    stored, manifest = jpegs(path), json.loads((path / "dataset.json").read_text())
+    pq.write_table(pq.read_table(path / "frames.parquet").slice(0, 5), path / "frames.parquet")
+    (path / "dataset.json").write_text(json.dumps(manifest | {"fingerprint": None}))
+    lemon("curate", "-o", path)
     assert jpegs(path) == stored
 
 

@@ -98,6 +98,26 @@ def test_a_command_that_fails_deletes_no_frame(ids, tmp_path):
     assert jpegs(data) == before
 
 
+def test_a_threshold_that_is_tried_without_the_files_can_be_taken_back(ids, tmp_path, monkeypatch):
+    monkeypatch.setattr(Blank, "score", lambda _, frames: 10.0 + np.arange(len(frames.pictures)))
+    data = curate(tmp_path / "in/p2", tmp_path / "data")
+    before = jpegs(data.path)
+    shutil.rmtree(tmp_path / "in")
+
+    def holders(jpeg):
+        return {path.parts[0] for path, content in files_of(tmp_path).items() if jpeg in content}
+
+    for threshold in 12, 14:
+        curate([], data.path, {"filter.blank.least_spread": threshold})
+        assert list(jpegs(data.path).items()) == list(before.items())[threshold - 10 :]
+    assert holders(before[ids[2], 0]) == {"data.private"}
+    with data.review.changing(ids[2]) as verdicts:
+        verdicts.append(Verdict(action="reject", span=(0, 0)))
+    curate([], data.path)
+    assert holders(before.pop((ids[2], 0))) == set()
+    assert jpegs(data.path) == before
+
+
 def test_a_clip_that_cannot_be_exported_again_is_not_deleted(ids, tmp_path):
     data = curate(tmp_path / "in/p2", tmp_path / "data")
     lemonkit.export(data.path, videos=tmp_path / "clips")
@@ -106,7 +126,7 @@ def test_a_clip_that_cannot_be_exported_again_is_not_deleted(ids, tmp_path):
     with data.review.changing(ids[2]) as verdicts:
         verdicts.append(Verdict(action="reject", span=(0, 0.1)))
     lemonkit.apply_verdicts(data.path)
-    assert "bring that file back, or delete this one" in error_of("export", data.path, "--videos", tmp_path / "clips")
+    assert f"bring those back, or delete: {ids[2]}.mp4" in error_of("export", data.path, "--videos", tmp_path / "clips")
     assert {path for path, _ in files_of(tmp_path / "clips").items() ^ clip.items()} <= {Path("export.json")}
 
 

@@ -11,5 +11,5 @@ def command(dataset: str) -> None:
 
     This needs neither the videos nor a model. Every command that changes a data set does it first.
     """
-    migrated = lemonkit.migrate(dataset)
-    click.echo(f"Data set: {click.format_filename(migrated.path)}")
+    lemonkit.migrate(dataset)
+    click.echo(f"Data set: {click.format_filename(dataset)}. Export again to update its exports.")

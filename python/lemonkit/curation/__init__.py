@@ -3,7 +3,7 @@
 from lemonkit.curation.config import CurateOptions, Curation
 from lemonkit.curation.embedder import Embedder
 from lemonkit.curation.executors import ExecutionOptions
-from lemonkit.curation.export import Export, update_export
+from lemonkit.curation.export import Export, Exporter, update_export
 from lemonkit.curation.export_images import ImageExporter
 from lemonkit.curation.export_video import VideoExporter
 from lemonkit.curation.fitting import FolderExamples, ReviewedExamples
@@ -20,6 +20,7 @@ __all__ = [
     "Embedder",
     "ExecutionOptions",
     "Export",
+    "Exporter",
     "FolderExamples",
     "ImageExporter",
     "InspectedFile",

@@ -1,12 +1,34 @@
 """What a curation tells the user about its results."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from lemonkit.curation.exclusion import Exclusion
 from lemonkit.dataset import WITHDRAWN, Source, VideoResult
 from lemonkit.progress import counted, notice
 from lemonkit.searching import system_folder_of
+
+
+def announce_exclusion(exclusion: Exclusion, known: Sequence[Source], listed: Collection[str]) -> None:
+    """Say which files a withdrawal keeps out for the first time, and which it no longer does."""
+    was_out = {(source.path, source.video) for source in known if source.error == WITHDRAWN}
+    newly_out, back_in = [], []
+    for source in exclusion.sources:
+        if source.error == WITHDRAWN and (source.path, source.video) not in was_out:
+            newly_out.append(source)
+        elif source.error != WITHDRAWN and (source.path, source.video) in was_out:
+            back_in.append(source)
+    if newly_out:
+        taken_out = len({source.video for source in newly_out if source.video in exclusion.videos} & set(listed))
+        notice(
+            f"Kept out, as a withdrawn patient's: {counted(len(newly_out), 'more file')}, such as {newly_out[0].path}; "
+            f"the data set held {taken_out:,} of them. If one is another patient's, give it that case in a table."
+        )
+    if back_in:
+        notice(f"No longer of a withdrawn case: {counted(len(back_in), 'file')}, such as {back_in[0].path}.")
+    for case in exclusion.touched:
+        notice(f"A file of {case} is a copy of a withdrawn one, and stays out. The rest of that case stays in.")
 
 
 def announce_deleted_files(sources: Sequence[Source], inputs: Sequence[Path]) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 from lemonkit.curation.metadata import Entry, read_table
 from lemonkit.curation.probing import GONE
-from lemonkit.dataset import Catalogue, Source
+from lemonkit.dataset import Catalogue, Source, is_case_hash
 from lemonkit.errors import LemonError
-from lemonkit.progress import notice
-from lemonkit.tabular import PathMatcher
+from lemonkit.progress import counted, notice
+from lemonkit.tabular import PathMatcher, case_key
 
 
 def catalogued(
@@ -31,20 +31,39 @@ def catalogued(
     others = [path for path in (*earlier.earlier_tables, earlier.table) if path and path != latest]
     catalogue = replace(earlier, table=latest, earlier_tables=others, case_pattern=case_pattern or earlier.case_pattern)
     catalogue = _with_column_choices(catalogue, case_column, ignore_columns)
-    sources = list(sources)
+    before, sources = sources, list(sources)
     if catalogue.case_pattern:
-        sources = _by_pattern(sources, catalogue.case_pattern, earlier.case_pattern, is_new=case_pattern is not None)
+        sources = _by_pattern(sources, catalogue.case_pattern, earlier, is_new=case_pattern is not None)
     for other in filter(Path.is_file, map(Path, others)):
         sources = _by_earlier_table(sources, other, catalogue)
     if catalogue.table:
-        facts = _facts_by_file(sources, Path(catalogue.table), catalogue)
-        sources = [replace(source, **facts.get(source.path, {})) for source in sources]
+        facts = _facts_by_source(sources, Path(catalogue.table), catalogue, is_new=table is not None)
+        sources = [replace(source, **facts.get(number, {})) for number, source in enumerate(sources)]
+    _announce_changed_cases(before, sources)
     # A file that has been renamed stays in its case.
     renamed = {source.size for source in sources if source.case and source.error == GONE}
     alone = [source.path for source in sources if not (source.case or source.error or source.size in renamed)]
     if alone and any(source.case for source in sources):
         notice(f"No case is given for {len(alone):,} of the files, such as {alone[0]}; each is a case of its own.")
     return sources, catalogue
+
+
+def without_outdated_cases(sources: Sequence[Source]) -> list[Source]:
+    """Take the case from the old place of each file that has been moved to a place with a case of its own."""
+    named = {source.video for source in sources if source.video and source.case and not source.error}
+    return [replace(s, case=None) if s.error == GONE and s.video in named else s for s in sources]
+
+
+def _announce_changed_cases(before: Sequence[Source], after: Sequence[Source]) -> None:
+    changed = [
+        (old, new)
+        for old, new in zip(before, after, strict=True)
+        if old.case and new.case and not is_case_hash(old.case) and case_key(old.case) != case_key(new.case)
+    ]
+    if changed:
+        old, new = changed[0]
+        example = f"{old.path} from {old.case} to {new.case}"
+        notice(f"The case of {counted(len(changed), 'file')} changes, such as {example}.")
 
 
 def _with_column_choices(catalogue: Catalogue, case_column: str | None, ignore_columns: Sequence[str]) -> Catalogue:
@@ -67,14 +86,14 @@ def _by_earlier_table(sources: list[Source], table: Path, catalogue: Catalogue) 
     if all(source.video or source.error for source in sources):
         return sources
     try:
-        facts = _facts_by_file(sources, table, catalogue)
+        facts = _facts_by_source(sources, table, catalogue, is_new=False)
     except LemonError as error:
         notice(f"An earlier table is left out. {error}")
         return sources
-    return [source if source.video else replace(source, **facts.get(source.path, {})) for source in sources]
+    return [source if source.video else replace(source, **facts.get(n, {})) for n, source in enumerate(sources)]
 
 
-def _by_pattern(sources: list[Source], text: str, earlier: str | None, is_new: bool) -> list[Source]:
+def _by_pattern(sources: list[Source], text: str, earlier: Catalogue, is_new: bool) -> list[Source]:
     """A new pattern replaces what the earlier one found, but never what a table has said."""
     try:
         pattern = re.compile(text)
@@ -83,11 +102,16 @@ def _by_pattern(sources: list[Source], text: str, earlier: str | None, is_new: b
     cases = [_case_in(source.path, pattern) for source in sources]
     if is_new:
         _check_pattern(pattern, [source.path for source in sources], cases)
-    replaced = re.compile(earlier) if is_new and earlier else None
+    replaced = re.compile(earlier.case_pattern) if is_new and earlier.case_pattern else None
+
+    def is_open(source: Source) -> bool:
+        if source.case is None:
+            return True
+        found = replaced and _case_in(source.path, replaced)
+        return bool(found and source.case in (found, earlier.case_hash(found)))
+
     return [
-        replace(source, case=case)
-        if case and source.case in (None, replaced and _case_in(source.path, replaced))
-        else source
+        replace(source, case=case) if case and is_open(source) else source
         for source, case in zip(sources, cases, strict=True)
     ]
 
@@ -111,9 +135,16 @@ def _check_pattern(pattern: re.Pattern[str], paths: Sequence[Path], cases: Seque
         )
 
 
-def _facts_by_file(sources: Sequence[Source], table: Path, catalogue: Catalogue) -> dict[Path, dict[str, Any]]:
-    """Return what a table says of each file that it names."""
-    paths = {source.path: source for source in sorted(sources, key=lambda source: source.error != GONE)}
+def _facts_by_source(
+    sources: Sequence[Source], table: Path, catalogue: Catalogue, is_new: bool
+) -> dict[int, dict[str, Any]]:
+    """Return what a table says of each source that it names, by the source's place in the list.
+
+    Recorders reuse names, so a row speaks only of the file that is at its path now, or else was there last.
+    """
+    in_order = sorted(range(len(sources)), key=lambda n: (sources[n].error != GONE, sources[n].modified_ns))
+    numbers = {sources[number].path: number for number in in_order}
+    paths = {path: sources[number] for path, number in numbers.items()}
     rows = read_table(table, catalogue.case_columns.get(str(table)), catalogue.ignored_columns)
     matcher = PathMatcher([entry.path for entry in rows], paths, table.parent)
 
@@ -130,11 +161,11 @@ def _facts_by_file(sources: Sequence[Source], table: Path, catalogue: Catalogue)
             if first.facts != entry.facts:
                 where = first.place.rpartition(", ")[2]
                 raise LemonError(f"{entry.place}: says other things of {entry.path} than {where}")
-    if not entries:
+    if is_new and not entries:
         raise LemonError(f"{table}: no row names an input file; the first has {unmatched[0].path!r}")
     if unmatched:
         notice(f"{table}: {len(unmatched):,} of the rows name no input file, such as {unmatched[0].path!r}.")
-    return {path: entry.facts for path, entry in entries.items()}
+    return {numbers[path]: entry.facts for path, entry in entries.items()}
 
 
 def _is_one_moved_file(sources: Sequence[Source]) -> bool:

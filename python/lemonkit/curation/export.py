@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from pydantic import BaseModel, ValidationError
+
 from lemonkit.curation.probing import GONE, UNREADABLE
-from lemonkit.dataset import DAMAGED, DamagedFileError, Dataset, Row
+from lemonkit.dataset import DAMAGED, DamagedFileError, Dataset, Row, stored_videos
 from lemonkit.errors import LemonError
 from lemonkit.files import PARTIAL, discard, key_of, locked, read_manifest, write_json
 from lemonkit.progress import counted, notice, progress_bar
@@ -29,6 +31,14 @@ class Export:
     frames: int
     skipped: dict[str, str]
     removed: int
+
+
+class _Manifest(BaseModel):
+    """What an update reads of export.json. Those from before format 3 do not name their data set."""
+
+    videos: dict[str, Entry]
+    dataset: set[str] | None = None
+    withdrawn: set[str] = set()
 
 
 class Exporter(Protocol):
@@ -55,9 +65,9 @@ class Exporter(Protocol):
 
 def update_export(dataset: Dataset, folder: Path, exporter: Exporter, include_unmasked: bool = False) -> Export:
     """Delete from an export what has been rejected or withdrawn, and then write what it lacks."""
-    earlier = _earlier_entries(folder, exporter.kind, dataset)
+    earlier, withdrawn = _earlier_export(folder, exporter.kind, dataset)
     with locked(folder):
-        update = _Update(dataset, folder, exporter, dict(earlier), include_unmasked)
+        update = _Update(dataset, folder, exporter, dict(earlier), withdrawn, include_unmasked)
         update.remove_stale()
         update.write_missing()
     if update.damage:
@@ -69,27 +79,46 @@ def update_export(dataset: Dataset, folder: Path, exporter: Exporter, include_un
     return Export(folder, len(update.entries), frames, update.skipped, len(earlier.keys() - update.entries.keys()))
 
 
-def _earlier_entries(folder: Path, kind: str, dataset: Dataset) -> dict[str, Entry]:
-    """Return what an earlier export lists. Refuses another data set's export, and any other full folder."""
-    if not (folder / MANIFEST).exists() or (manifest := read_manifest(folder / MANIFEST, FORMAT)).get("kind") != kind:
+def _earlier_export(folder: Path, kind: str, dataset: Dataset) -> tuple[dict[str, Entry], set[str]]:
+    """Return an earlier export's entries, and the videos that were withdrawn from it.
+
+    Another data set's export is refused, and so is any other folder that is not empty.
+    """
+    try:
+        manifest = read_manifest(folder / MANIFEST, FORMAT) if (folder / MANIFEST).exists() else {}
+        stored = _Manifest.model_validate(manifest) if manifest.get("kind") == kind else None
+    except (LemonError, ValidationError):
+        raise LemonError(
+            f"{folder / MANIFEST}: damaged, or a later release's; delete {folder}, and export again"
+        ) from None
+    if not stored:
         if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise LemonError(f"{folder}: not an export of {kind} and not empty; choose a new folder")
-        return {}
-    entries: dict[str, Entry] = manifest["videos"]
-    is_anothers = "dataset" in manifest and set(manifest["dataset"]).isdisjoint(dataset.identities())
-    if entries and (is_anothers or entries.keys() - dataset.videos_met()):
+        return {}, set()
+    is_anothers = stored.dataset is not None and stored.dataset.isdisjoint(dataset.identities())
+    if stored.videos and (is_anothers or stored.videos.keys() - dataset.videos_met()):
         raise LemonError(f"{folder}: holds another data set's export; choose a new folder, or delete that one")
-    return entries
+    if returning := stored.withdrawn.intersection(dataset.videos_with_kept_frames()):
+        raise LemonError(
+            f"{folder}: the video {min(returning)} was withdrawn from it; withdraw it from {dataset.path} too"
+        )
+    return stored.videos, stored.withdrawn | (stored.videos.keys() & dataset.review.withdrawn())
 
 
 class _Update:
     """One update of an export whose lock is held. `entries` always lists all that the folder may hold."""
 
     def __init__(
-        self, dataset: Dataset, folder: Path, exporter: Exporter, entries: dict[str, Entry], include_unmasked: bool
+        self,
+        dataset: Dataset,
+        folder: Path,
+        exporter: Exporter,
+        entries: dict[str, Entry],
+        withdrawn: set[str],
+        include_unmasked: bool,
     ) -> None:
         self._dataset, self._folder, self._exporter, self.entries = dataset, folder, exporter, entries
-        self._identities = dataset.identities()
+        self._description = {"dataset": dataset.identities(), "withdrawn": sorted(withdrawn)}
         self.skipped: dict[str, str] = {}
         self.damage: list[DamagedFileError] = []
         with_frames = set(dataset.videos_with_kept_frames())
@@ -106,16 +135,24 @@ class _Update:
         """Delete what shows frames that the data set no longer has, unless that can never be written again."""
         for leftover in list(self._folder.glob(f".*{PARTIAL}")):
             discard(leftover)
-        for video in self.entries.keys() - self._videos.keys():
+        listed = set(self._dataset.videos["video"].to_pylist())
+        set_aside = stored_videos(self._dataset.path) - listed - self._dataset.review.withdrawn()
+        for video in self.entries.keys() - self._videos.keys() - set_aside:
             self._delete(video)
-        stale = [video for video in self.entries if not self._may_stay(video)]
-        for video in stale:
-            if not self._exporter.has_input(self._videos[video][1]) and all(map(Path.exists, self._files(video))):
-                self._save()
-                raise LemonError(
-                    f"{self._files(video)[0]}: may show what the data set now leaves out, and cannot be written again "
-                    "without its source; bring that file back, or delete this one"
-                )
+
+        stale = [video for video in self.entries if video in set_aside or not self._may_stay(video)]
+        only_copies = [
+            self._files(video)[0].name
+            for video in stale
+            if all(map(Path.exists, self._files(video)))
+            and (video in set_aside or not self._exporter.has_input(self._videos[video][1]))
+        ]
+        if only_copies:
+            self._save()
+            raise LemonError(
+                f"{self._folder}: these may show what the data set now leaves out, and cannot be written again without "
+                f"their sources; bring those back, or delete: {', '.join(only_copies)}"
+            )
         for video in stale:
             self._delete(video)
 
@@ -163,6 +200,9 @@ class _Update:
         entry = self.entries[video]
         if video in self.skipped or "key" not in entry or not all(map(Path.exists, self._files(video))):
             return False
+        [file, *_] = self._files(video)
+        if file.is_dir() and len(list(file.glob("*.jpg"))) != entry["frames"]:
+            return False
         if "content" in entry:
             return bool(entry["content"] == self._content_key(video))
         # Such an entry is from format 2, in which a "keep" let more into a clip than it was given on.
@@ -188,5 +228,5 @@ class _Update:
         notice(f"Skipped the video {video}: {cause}")
 
     def _save(self) -> None:
-        description = {"format": FORMAT, "kind": self._exporter.kind, "dataset": self._identities}
-        write_json(self._folder / MANIFEST, description | {"videos": self.entries})
+        kind = {"format": FORMAT, "kind": self._exporter.kind}
+        write_json(self._folder / MANIFEST, kind | self._description | {"videos": self.entries})

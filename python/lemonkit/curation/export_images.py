@@ -27,6 +27,7 @@ class ImageExporter:
 
     def __init__(self, dataset: Dataset, regions: Sequence[RegionFilter]) -> None:
         self._dataset, self._regions = dataset, regions
+        self._counts = dataset.counts_by_video()
         self._kept = dataset.rows("kept")
         self._images = dataset.images(self._kept)
 
@@ -37,7 +38,12 @@ class ImageExporter:
         return True
 
     def key(self, row: Row) -> str:
-        return key_of(row["shard"], row["case"], [part.record() for part in self._newer_filters(row)])
+        return key_of(
+            row["shard"],
+            row["case"],
+            self._counts[row["video"]]["kept"],
+            [part.record() for part in self._newer_filters(row)],
+        )
 
     def write(self, number: int, row: Row, folder: Path) -> int:
         """Write one video's frames, and return how many there are."""

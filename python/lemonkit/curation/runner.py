@@ -7,8 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from lemonkit.curation.announcing import announce_deleted_files, announce_sourceless, why_nothing_is_kept
-from lemonkit.curation.cases import catalogued
+from lemonkit.curation.announcing import (
+    announce_deleted_files,
+    announce_exclusion,
+    announce_sourceless,
+    why_nothing_is_kept,
+)
+from lemonkit.curation.cases import catalogued, without_outdated_cases
 from lemonkit.curation.config import Curation
 from lemonkit.curation.exclusion import Exclusion, exclude_withdrawn
 from lemonkit.curation.executors import ExecutionOptions, Executor, local_executor
@@ -19,6 +24,7 @@ from lemonkit.curation.on_ray import RayExecutor
 from lemonkit.curation.states import tables_key, video_state
 from lemonkit.curation.tables import frame_columns
 from lemonkit.curation.visits import Visits, identify_files
+from lemonkit.curation.withdrawal import finish_withdrawal
 from lemonkit.dataset import (
     PLACE_COLUMNS,
     WITHDRAWN,
@@ -37,6 +43,7 @@ from lemonkit.dataset import (
     open_as_stored,
     read_sources,
     read_verified,
+    restore_result,
     stored_videos,
 )
 from lemonkit.errors import LemonError
@@ -103,6 +110,7 @@ class _Update:
         self._sources, self._known, self._catalogue = sources, known, catalogue
         # The private folder learns of a withdrawal first, so it knows of one that was killed.
         noted = {video for videos in catalogue.withdrawn_cases.values() for video in videos}
+        noted.update(writer.manifest.get("withdrawing", {}).get("videos", []))
         if unfinished := noted - self._review.withdrawn():
             self._review.withdraw(sorted(unfinished))
         self._review_key, self._reviewed = self._review.key(), set(self._review.videos())
@@ -121,6 +129,8 @@ class _Update:
             self._save_sources()
         self._exclusion = self._exclude()
         self._check_exclusion()
+        announce_exclusion(self._exclusion, self._known, self._rows)
+        self._catalogue = self._exclusion.catalogue
 
         known_videos = {source.video for source in self._known}
         guesser, self._sources = Guesser(self.curation.of_kind(LabelFilter)), self._exclusion.sources
@@ -166,6 +176,7 @@ class _Update:
             self._announce(results, inputs)
             self._replace_tables(results)
         self._clean_up()
+        finish_withdrawal(self._writer)
 
     def _stored_rows(self) -> list[Row]:
         """Return the videos table. If it is damaged, the sources must have all the cases that it held."""
@@ -178,24 +189,22 @@ class _Update:
             return []
 
     def _exclude(self) -> Exclusion:
-        withdrawn = self._review.withdrawn() | set(self._writer.manifest.get("withdrawing", {}).get("videos", []))
-        return exclude_withdrawn(self._sources, self._known, list(self._rows.values()), self._catalogue, withdrawn)
+        sources, rows = without_outdated_cases(self._sources), list(self._rows.values())
+        withdrawn = self._review.withdrawn(), self._review.withdrawn_footage()
+        return exclude_withdrawn(sources, self._known, rows, self._catalogue, *withdrawn)
 
     def _save_sources(self) -> None:
-        self._writer.write_sources(self._exclude().sources, self._catalogue)
+        exclusion = self._exclude()
+        self._writer.write_sources(exclusion.sources, exclusion.catalogue)
 
     def _check_exclusion(self) -> None:
-        """Say what a withdrawal keeps out. Refuse to delete, on a table's word alone, what no file can bring back."""
-        for case in self._exclusion.touched:
-            notice(f"A file of {case} is a copy of a withdrawn one, and stays out. The rest of that case stays in.")
+        """Refuse to delete, on a table's word alone, what no file can bring back."""
         leaving = (self._exclusion.videos - self._review.withdrawn()) & self._rows.keys()
         if lost := sorted(leaving - {source.video for source in self._sources if not source.error}):
             raise LemonError(
                 f"{counted(len(lost), 'video')} would be deleted for good, with a withdrawn case; if that is right, "
                 f"run `lemon withdraw {self._writer.path} {' '.join(lost)}`, and otherwise correct the case in a table"
             )
-        if leaving:
-            notice(f"Taken out, as part of a withdrawn case: {', '.join(sorted(leaving))}.")
 
     def _verdicts_on(self, video: str) -> Verdicts:
         return self._review.verdicts(video) if video in self._reviewed else Verdicts()
@@ -206,10 +215,21 @@ class _Update:
 
     def _visit(self, videos: Collection[str]) -> None:
         files = {video: sources for video, sources in self._files.items() if video in videos}
+        for video, sources in files.items():
+            if all(source.error for source in sources):
+                self._restore_result(video)
         self._visits.visit(files, lambda video: self._writer.steps(video).has_result())
         self._results |= self._visits.results
         if self._visits.errors:
             self._writer.write_sources(map(self._visits.with_error, self._sources), self._catalogue)
+
+    def _restore_result(self, video: str) -> None:
+        """Make a lost result from the tables, for a video whose file cannot give it."""
+        steps = self._writer.steps(video)
+        has_tables = self._writer.manifest.get("tables") and not self._damaged_tables
+        if has_tables and video in self._rows and not steps.read_result():
+            restore_result(self._writer, self._rows[video])
+            notice(f"{steps.folder}: its result is damaged or missing; it has been made again.")
 
     def _facts(self) -> Facts:
         return Facts(self._exclusion.cases, self._files, self._rows, self._catalogue, self._verdicts_on)

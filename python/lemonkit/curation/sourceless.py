@@ -1,7 +1,8 @@
 """Keeps a video whose file cannot be read, and applies to its stored frames all that needs no file.
 
 It goes by the video's stored result alone, whichever release or settings made that. Frames can be dropped, painted
-over and embedded anew, but none can be added, and the masks stay as they were.
+over and embedded anew, but the masks stay as they were. No file can bring back a frame that a filter now rejects, so it
+moves to a reserve in the private folder, from where other settings can take it again.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from lemonkit.dataset import (
     ANALYSIS,
     DAMAGED,
     FRAMES,
+    RESERVE,
     SCREENING,
     SOURCE_GONE,
     StoredFrame,
@@ -57,21 +59,25 @@ class SourcelessJob:
         self._verdicts, self._curation, self._embedder = verdicts, curation, embedder
         self._times = stored.frames["time"].to_numpy()
         self._records = {record["name"]: record for record in stored.filters}
-        self._frames = steps.frames_of(stored)
+        self._names = {
+            kind: step
+            for kind, step in stored.steps.items()
+            if kind not in (ANALYSIS, RESERVE) or steps.is_intact(step)
+        }
+        self._public = steps.frames_of(stored)
+        self._reserve = (steps.read_frames(self._names[RESERVE]) or []) if RESERVE in self._names else []
+        self._frames = sorted(self._public + self._reserve, key=lambda frame: frame.number)
         self._intact = [frame for frame in self._frames if frame.is_intact()]
 
     def run(self) -> VideoResult:
-        steps = dict(self._stored.steps)
-        if ANALYSIS in steps and not self._steps.is_whole_or_absent(steps[ANALYSIS]):
-            del steps[ANALYSIS]
-        embeddings, has_all = self._embeddings(steps)
+        embeddings, has_all = self._embeddings()
         try:
             scores = self._scores(embeddings, has_all)
             is_still = not self._stored.info.fps
             judgement = self._judge(scores, [] if is_still else self._curation.of_kind(TimelineFilter))
         except ComponentError:
             scores, judgement = {}, self._judge({}, [])  # a filter that fails must not cost the video
-        step, frames = self._shard(judgement, embeddings)
+        steps, frames = self._shards(judgement, embeddings)
         self._reject_all_but({frame.number for frame in self._intact}, DAMAGED, judgement)
 
         columns = {name: self._table[name] for name in self._table.column_names}
@@ -82,7 +88,7 @@ class SourcelessJob:
         return replace(
             self._stored,
             reason=judgement.reason,
-            steps=steps | {FRAMES: step},
+            steps=steps,
             rules=None,
             filters=list(records.values()),
             shard_embedder=self._curation.embedder.record(),
@@ -91,14 +97,14 @@ class SourcelessJob:
             frames=pa.table(columns),
         )
 
-    def _embeddings(self, steps: dict[str, str]) -> tuple[NDArray[np.float16], bool]:
-        """Return an embedding for each sampled frame, and whether rejected ones have theirs or only zeros."""
+    def _embeddings(self) -> tuple[NDArray[np.float16], bool]:
+        """Return an embedding for each sampled frame, and whether all have theirs. Otherwise the stored frames do."""
         embedder = self._curation.embedder.record()
-        places = [(ANALYSIS, self._stored.embedder), (FRAMES, self._stored.shard_embedder)]
-        for kind, made_by in places:
-            found = self._steps.read_embeddings(steps[kind]) if kind in steps and made_by == embedder else None
-            if found is not None:
-                return found, kind == ANALYSIS
+        if ANALYSIS in self._names and self._stored.embedder == embedder:
+            return self._steps.embeddings(self._names[ANALYSIS]), True
+        if self._has_shard_embeddings:
+            embeddings = self._steps.embeddings(self._names[FRAMES])
+            return (embeddings + self._steps.embeddings(self._names[RESERVE]) if self._reserve else embeddings), False
 
         embeddings = np.zeros((len(self._times), 0), np.float16)
         for batch in batched(self._intact, self._embedder.batch_size):
@@ -108,6 +114,11 @@ class SourcelessJob:
                 embeddings = np.zeros((len(self._times), features.shape[1]), np.float16)
             embeddings[[frame.number for frame in batch]] = features
         return embeddings, False
+
+    @cached_property
+    def _has_shard_embeddings(self) -> bool:
+        is_same_embedder = self._stored.shard_embedder == self._curation.embedder.record()
+        return is_same_embedder and self._steps.read_embeddings(self._names[FRAMES]) is not None
 
     def _scores(self, embeddings: NDArray[np.float16], has_all: bool) -> dict[str, Scores]:
         """Return the scores of each frame filter that can judge without the file."""
@@ -148,20 +159,30 @@ class SourcelessJob:
     def _reject_all_but(self, numbers: set[int], reason: str, judgement: Judgement) -> None:
         judgement.add(SOURCE, [None if number in numbers else reason for number in range(len(self._times))])
 
-    def _shard(self, judgement: Judgement, embeddings: NDArray[np.float16]) -> tuple[str, list[StoredFrame]]:
-        """Return the name and the frames of a shard that holds only what is kept.
+    def _shards(
+        self, judgement: Judgement, embeddings: NDArray[np.float16]
+    ) -> tuple[dict[str, str], list[StoredFrame]]:
+        """Put each stored frame where it now belongs. Returns the names of all steps, and the frames of the shard.
 
-        A damaged one stays if it holds nothing that must go, so that restoring it from a copy brings its frames back.
+        A damaged shard stays if it holds nothing that must go, so that restoring it brings its frames back.
         """
-        step, kept = self._stored.steps[FRAMES], judgement.kept
-        is_right = all(kept[frame.number] and self._look(frame) == frame.look for frame in self._frames)
-        has_embeddings = self._stored.shard_embedder == self._curation.embedder.record()
-        if is_right and has_embeddings and self._steps.read_embeddings(step) is not None:
-            return step, self._frames
-        staying = [frame for frame in self._intact if kept[frame.number]]
-        looks = [(frame.number, self._look(frame)) for frame in staying]
-        step = f"{FRAMES}-{key_of(step, looks, self._curation.embedder.record())}"
-        return step, self._steps.write_frames(step, self._jpegs(staying), embeddings)
+        kept = judgement.kept
+        is_unwanted = (self._verdicts.on_frames(self._times) < 0) | (self._verdicts.on_video() == "reject")
+        wanted_in = {FRAMES: kept, RESERVE: ~kept & ~is_unwanted}
+        now_in = {FRAMES: self._public, RESERVE: self._reserve}
+        is_in_place = all(wanted_in[kind][frame.number] for kind, frames in now_in.items() for frame in frames)
+        is_painted = all(self._look(frame) == frame.look for frame in self._frames)
+        if is_in_place and is_painted and self._has_shard_embeddings:
+            return self._names, self._public
+
+        names, written = {kind: step for kind, step in self._names.items() if kind != RESERVE}, {}
+        for kind, wanted in wanted_in.items():
+            frames = [frame for frame in self._intact if wanted[frame.number]]
+            if frames or kind == FRAMES:
+                looks = [(frame.number, self._look(frame)) for frame in frames]
+                names[kind] = f"{kind}-{key_of(self._names, looks, self._curation.embedder.record())}"
+                written[kind] = self._steps.write_frames(names[kind], self._jpegs(frames), embeddings)
+        return names, written[FRAMES]
 
     def _look(self, frame: StoredFrame) -> str:
         """Return a frame's look once the reviewer's boxes are on it. No job that has the file asks for such a look."""

@@ -1,5 +1,6 @@
 """Takes cases out of a data set for good. It needs neither the videos nor a model, and a killed one resumes."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from lemonkit.dataset import (
 )
 from lemonkit.errors import LemonError
 from lemonkit.files import key_of, locked
+from lemonkit.progress import notice
 from lemonkit.training import continuations_of, forget_pictures, runs_of, trainings_on
 
 SHORTEST_ID = 8  # as the commands print it
@@ -62,6 +64,16 @@ def withdraw_cases(path: Path, names: Sequence[str], other_runs: Sequence[Path],
     return Withdrawal(sorted(plan.videos), plan.frames, runs, unsure_runs, files, sorted(map(str, plan.related)))
 
 
+def finish_withdrawal(writer: DatasetWriter) -> None:
+    """Do what is left of an interrupted withdrawal, once a curation has taken its videos out."""
+    if not (unfinished := writer.manifest.get("withdrawing")):
+        return
+    runs, unsure_runs = _runs_that_saw(unfinished["videos"], writer.path, unfinished["fingerprint"], [], forget=True)
+    writer.describe(without=["withdrawing"])
+    listed = ", ".join(map(str, runs + unsure_runs)) or "none"
+    notice(f"The withdrawal of {', '.join(unfinished['videos'])} is finished. Runs that may have seen it: {listed}.")
+
+
 class _Plan:
     """Which videos go. It refuses, before anything has changed, what would take another named case with it."""
 
@@ -87,6 +99,7 @@ class _Plan:
         staying = (cases_by_video(self._others).keys() & counts.keys()) - self._with_footage
         self.videos = ({video for case in self._asked for video in case.videos} - staying) | begun
         self.frames = sum(counts[video]["kept"] for video in self.videos & counts.keys())
+        self._without_footage = (self.videos & counts.keys()) - self._with_footage
         self.related = [case for case in self._others if self._footage_of(case) & self.videos]
         self._refuse_to_empty(self.related)
 
@@ -102,19 +115,20 @@ class _Plan:
         unfinished = {"videos": videos, "verdicts": verdicts, "fingerprint": self.fingerprint}
         writer.describe(withdrawing=unfinished, review="")
 
-        review.withdraw(videos)
+        review.withdraw(videos, self._without_footage)
         for video in videos:
             writer.steps(video).erase()
         if self._dataset:
             self._commit_without(videos, self._dataset, writer, review.key() if was_current else "")
 
     def _cases_called(self, name: str) -> list[NamedCase]:
-        case_hash, file = self._catalogue.case_hash(name), Path(name).resolve()
+        case_hash, file = self._catalogue.case_hash(name), Path(name)
+        places = file.resolve(), file.parent.resolve() / file.name  # an input may be a link
         if found := [case for case in self._cases if case.hash == case_hash]:
             return found
         if case_hash in self._catalogue.withdrawn_cases:
             return [NamedCase(name, case_hash, set(self._catalogue.withdrawn_cases[case_hash]))]
-        if at_path := [source for source in self.sources if source.video and source.path == file]:
+        if at_path := [source for source in self.sources if (source.video or source.case) and source.path in places]:
             hashes = {self._catalogue.case_hash(source.case) for source in at_path if source.case}
             named = [case for case in self._cases if case.hash in hashes]
             return named + [self._case_of(str(source.video)) for source in at_path if not source.case]
@@ -162,12 +176,12 @@ class _Plan:
         """Note the cases in the private folder by their hashes, and drop there all else that is said of them."""
         withdrawn = dict(self._catalogue.withdrawn_cases)
         for case in self._asked:
-            if case.hash:
-                withdrawn[case.hash] = sorted({*withdrawn.get(case.hash, []), *(case.videos & self.videos)})
+            if case_hash := case.hash or (case.videos and self._catalogue.case_hash(min(case.videos))):
+                withdrawn[case_hash] = sorted({*withdrawn.get(case_hash, []), *(case.videos & self.videos)})
         catalogue = replace(self._catalogue, withdrawn_cases=withdrawn)
         if self.sources:
-            marked = exclude_withdrawn(self.sources, self.sources, self._rows, catalogue, self.videos).sources
-            writer.write_sources(marked, catalogue)
+            exclusion = exclude_withdrawn(self.sources, self.sources, self._rows, catalogue, self.videos, ())
+            writer.write_sources(exclusion.sources, exclusion.catalogue)
 
     def _commit_without(self, videos: list[str], dataset: Dataset, writer: DatasetWriter, review: str | None) -> None:
         """Replace the tables. The rest is selected anew, as a withdrawn frame may have stood for others."""
@@ -187,7 +201,8 @@ class _Plan:
         options, seed = SelectOptions.parse(dataset.recipe["select"]), dataset.recipe["seed"]
         columns = with_selection(frames, frames["kept"].to_numpy(), embeddings, options, seed, dataset.path)
         fingerprint = dataset.fingerprint and key_of(dataset.fingerprint, videos)
-        writer.commit(rows, columns, fingerprint=fingerprint, review=review)
+        earlier = [*writer.manifest.get("withdrawn_from", []), dataset.fingerprint]
+        writer.commit(rows, columns, fingerprint=fingerprint, review=review, withdrawn_from=earlier)
 
 
 def _runs_that_saw(
@@ -195,14 +210,21 @@ def _runs_that_saw(
 ) -> tuple[list[Path], list[Path]]:
     """Return the runs that surely, and that perhaps, learnt from these videos. `forget` deletes their images."""
     runs = runs_of(dataset) | {run.resolve() for run in other_runs}
-    sure, unsure = [], {run for run in runs if not run.exists()}
+    sure, unsure = [], {run for run in runs if not os.access(run, os.R_OK)}
     for run in sorted(runs):
-        answers = trainings_on(run, videos, fingerprint)
+        try:
+            answers = trainings_on(run, videos, fingerprint)
+        except (OSError, LemonError):
+            unsure.add(run)
+            continue
         suspects = [training for training, saw in answers.items() if saw is not False]
         if not suspects:
             continue
-        if forget:
-            forget_pictures(run)
+        try:
+            if forget:
+                forget_pictures(run)
+        except OSError as error:
+            notice(f"{error.filename}: cannot be deleted ({error.strerror}); that run may still show the case.")
         if True in answers.values():
             sure.append(run)
         unsure |= {run, *continuations_of(suspects)}

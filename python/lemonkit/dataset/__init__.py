@@ -7,11 +7,13 @@ from lemonkit.dataset.linking import link_dataset
 from lemonkit.dataset.manifest import DamagedManifestError, is_dataset, kept_settings, manifest_of, stored_settings
 from lemonkit.dataset.migration import migrate_dataset
 from lemonkit.dataset.reader import Dataset, open_as_stored, open_dataset
+from lemonkit.dataset.restoring import restore_result
 from lemonkit.dataset.results import (
     ANALYSIS,
     DAMAGED,
     FRAMES,
     PLACE_COLUMNS,
+    RESERVE,
     SCREENING,
     SOURCE_GONE,
     Record,
@@ -21,7 +23,7 @@ from lemonkit.dataset.results import (
 )
 from lemonkit.dataset.review import Review, Verdict, Verdicts, span_around
 from lemonkit.dataset.shards import FrameImages, StoredFrame, frame_name
-from lemonkit.dataset.sources import WITHDRAWN, Catalogue, Source, has_sources, read_sources
+from lemonkit.dataset.sources import WITHDRAWN, Catalogue, Source, has_sources, is_case_hash, read_sources
 from lemonkit.dataset.steps import Analysis, Screened, VideoSteps, stored_videos
 from lemonkit.dataset.uses import note_continuation, note_run, noted_runs
 from lemonkit.dataset.writer import DatasetWriter, Row, check_folder, read_verified
@@ -31,6 +33,7 @@ __all__ = [
     "DAMAGED",
     "FRAMES",
     "PLACE_COLUMNS",
+    "RESERVE",
     "SCREENING",
     "SOURCE_GONE",
     "WITHDRAWN",
@@ -58,6 +61,7 @@ __all__ = [
     "check_folder",
     "frame_name",
     "has_sources",
+    "is_case_hash",
     "is_dataset",
     "kept_settings",
     "link_dataset",
@@ -73,6 +77,7 @@ __all__ = [
     "public_labels",
     "read_sources",
     "read_verified",
+    "restore_result",
     "span_around",
     "stored_settings",
     "stored_videos",

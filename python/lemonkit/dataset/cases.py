@@ -31,9 +31,11 @@ def named_cases(sources: Iterable[Source], rows: Sequence[Mapping[str, Any]], ca
     """Return the cases that the sources name, and those of the videos table's `rows` that they no longer do."""
     by_hash: dict[str, NamedCase] = {}
     for source in sources:
-        if source.video and source.case:
+        if source.case:
             case_hash = catalogue.case_hash(source.case)
-            by_hash.setdefault(case_hash, NamedCase(source.case, case_hash)).videos.add(source.video)
+            case = by_hash.setdefault(case_hash, NamedCase(source.case, case_hash))
+            if source.video:
+                case.videos.add(source.video)
     cases = list(by_hash.values())
     cases_of = cases_by_video(cases)
 

@@ -21,6 +21,7 @@ from lemonkit.dataset.cases import case_columns, named_cases
 from lemonkit.dataset.integrity import DamagedFileError
 from lemonkit.dataset.labels import public_labels
 from lemonkit.dataset.manifest import manifest_of
+from lemonkit.dataset.restoring import UNKNOWN_LOOK, info_in, result_frames
 from lemonkit.dataset.results import (
     ANALYSIS,
     EMBEDDINGS,
@@ -30,7 +31,6 @@ from lemonkit.dataset.results import (
     SHARD,
     SOURCE_GONE,
     VideoResult,
-    place_columns,
 )
 from lemonkit.dataset.review import INSTANT, Verdict, span_around
 from lemonkit.dataset.schema import FORMAT, FRAMES_SCHEMA, SOURCES, VIDEOS, completed
@@ -42,15 +42,13 @@ from lemonkit.dataset.writer import DatasetWriter, Row
 from lemonkit.files import PARTIAL, atomic, checksum, copy_folder, discard, locked, read_json, write_checksums
 from lemonkit.progress import counted, notice, progress_bar
 
-SELECTION_REASONS = ("selected", "not-sampled", "near-duplicate")
-OLD_LOOK = "format-2"  # no curation asks for this look, so a frame that had no checksum is decoded again if it can be
 TABLES = ("videos.parquet", "frames.parquet")
 
 
 def migrate_dataset(path: Path) -> None:
     """Migrate a data set, or finish its migration. One of the current format stays as it is."""
     manifest = manifest_of(path)
-    if manifest["format"] < FORMAT or "migrating" in manifest:
+    if manifest["format"] < FORMAT or "migrating" in manifest or (path / SOURCES).exists():
         with locked(path):
             _migrate(DatasetWriter(path))
 
@@ -62,6 +60,9 @@ def _migrate(writer: DatasetWriter) -> None:
         discard(writer.path / SOURCES)
     if writer.manifest["format"] < FORMAT:
         _write_format_3(writer, sources, catalogue)
+    elif "migrating" not in writer.manifest:
+        # It was copied over an older copy, whose private files are still in it.
+        writer.describe(migrating={"is_current": writer.review.is_followed_by(writer.manifest)})
     _rewrite_review(writer, catalogue)
     _delete_private_data(writer)
     is_current = writer.manifest["migrating"]["is_current"]
@@ -76,15 +77,18 @@ def _write_format_3(writer: DatasetWriter, sources: list[Source], catalogue: Cat
         description["settings"] = manifest["settings"]
     has_tables = manifest.get("recipe") and all((writer.path / name).exists() for name in TABLES)
     rows, frames = _old_tables(writer) if has_tables else ([], pa.table({}))
-    rows = [row for row in rows if row["video"] not in withdrawn]
+    frames_of = _by_video(frames) if has_tables else {}
+    all_rows = {row["video"]: row for row in rows if row["video"] not in withdrawn}
+    is_finished = bool(manifest.get("fingerprint"))
+    rows = [row for row in all_rows.values() if is_finished or _tables_agree(writer.path, row, frames_of)]
 
     for video in stored_videos(writer.path) - withdrawn - {row["video"] for row in rows}:
-        _migrate_unlisted_video(writer.steps(video))
+        _migrate_unlisted_video(writer.steps(video), all_rows.get(video))
     if not has_tables:
         writer.describe(**description, fingerprint=None)
         return
 
-    frames_of, parts = _by_video(frames), [frames.slice(0, 0)]
+    parts = [frames.slice(0, 0)]
     cases = case_columns(named_cases(sources, rows, catalogue), [row["video"] for row in rows], ())
     with progress_bar("Migrating videos", len(rows)) as bar:
         for row in rows:
@@ -110,6 +114,17 @@ def _old_tables(writer: DatasetWriter) -> tuple[list[Row], pa.Table]:
         raise DamagedFileError(error.fault, "restore it from a copy, or else delete it and curate again") from None
 
 
+def _tables_agree(dataset: Path, row: Row, frames_of: dict[str, pa.Table]) -> bool:
+    """Tell whether the frames table points into a video's shard. A kill could leave one table newer than the other."""
+    if not row["shard"]:
+        return True
+    with suppress(KeyError, OSError, ValueError):
+        places = frames_of[row["video"]].select(["offset", "length"]).drop_null().to_pylist()
+        index = np.load((dataset / row["shard"]).with_name("index.npy"))
+        return bool(index.tolist() == [[place["offset"], place["length"]] for place in places])
+    return False
+
+
 def _by_video(frames: pa.Table) -> dict[str, pa.Table]:
     """Cut the frames table, which is ordered by video, into each video's rows."""
     counts = frames.group_by("video", use_threads=False).aggregate([("video", "count")]).to_pylist()
@@ -126,13 +141,13 @@ def _migrate_video(steps: VideoSteps, row: Row, frames: pa.Table | None, recipe:
     mask = Path(row["mask"] or next(steps.folder.glob(f"{SCREENING}-*/{MASK}"), f"{SCREENING}-lost/{MASK}"))
     names = {SCREENING: mask.parent.name}
     info = _migrate_screening(steps.path_of(names[SCREENING]))
-    info = info or VideoInfo(row["width"], row["height"], row["duration"], row["fps"], row["codec"], "", False)
+    info = info or info_in(row)
 
     if frames is not None:
         names[ANALYSIS], names[FRAMES] = Path(row["embeddings"]).parent.name, Path(row["shard"]).parent.name
         embeddings = _migrate_analysis(steps, names[ANALYSIS], len(frames))
         stored = _migrate_shard(steps.path_of(names[FRAMES]), frames, embeddings)
-        frames = _result_frames(frames, stored)
+        frames = result_frames(frames, stored)
 
     made_by = {"filters": recipe["filters"], "embedder": recipe["embedder"], "shard_embedder": recipe["embedder"]}
     result = VideoResult(steps.video, info, row["reason"], names, None, **made_by, damage=row["damage"], frames=frames)
@@ -140,12 +155,15 @@ def _migrate_video(steps: VideoSteps, row: Row, frames: pa.Table | None, recipe:
     return result
 
 
-def _migrate_unlisted_video(steps: VideoSteps) -> None:
+def _migrate_unlisted_video(steps: VideoSteps, listed: Row | None) -> None:
     """Write a result for a video that an earlier release left out of its tables, so that the next curation keeps it.
 
-    Nothing records what made its steps, so it counts as seen by no filter. Steps that do not pair up get no result.
+    Nothing records what made its steps, so it counts as seen by no filter. If it has several of a kind, and
+    its `listed` row does not say which, it gets no result.
     """
     found = [list(steps.folder.glob(f"{kind}-*")) for kind in (SCREENING, ANALYSIS, FRAMES)]
+    if listed and listed["mask"]:
+        found = [[steps.folder / Path(listed[column]).parent.name] for column in ("mask", "embeddings", "shard")]
     if any(len(folders) != 1 for folders in found):
         return
     [screening], [analysis], [shard] = found
@@ -207,27 +225,12 @@ def _migrate_shard(step: Path, frames: pa.Table, embeddings: NDArray[np.float16]
         except DamagedFileError as error:
             notice(f"{error.fault}.")
             jpeg = b"no JPEG has this checksum"
-        stored.append(StoredFrame(number, OLD_LOOK, **place, checksum=checksum(jpeg), shard=step / SHARD))
+        stored.append(StoredFrame(number, UNKNOWN_LOOK, **place, checksum=checksum(jpeg), shard=step / SHARD))
 
     if step.exists() and embeddings is not None:
         describe_shard(step, stored, embeddings)
         write_checksums(step, SHARD, INDEX, EMBEDDINGS)
     return stored
-
-
-def _result_frames(frames: pa.Table, stored: list[StoredFrame]) -> pa.Table:
-    """Return a video's rows of the frames table as its result has them, without what selection decided."""
-    reasons = [None if reason in SELECTION_REASONS else reason for reason in frames["reason"].to_pylist()]
-    boxes = [each or [] for each in frames["boxes"].to_pylist()]
-    columns = {
-        "time": frames["time"],
-        "reason": pa.array(reasons, pa.string()),
-        "rejected_by": frames["rejected_by"],
-        "boxes": pa.array(boxes, FRAMES_SCHEMA.field("boxes").type),
-        "doubt": frames["doubt"].fill_null(0),
-    }
-    scores = {name: frames[name] for name in frames.column_names if name.startswith("score_")}
-    return pa.table(columns | place_columns(stored, len(frames)) | scores)
 
 
 def _rewrite_review(writer: DatasetWriter, catalogue: Catalogue) -> None:

@@ -16,10 +16,14 @@ def without_paths(settings: dict[str, Any], dataset: Path) -> dict[str, Any]:
     paths = {}
 
     def hide(key: str, text: str) -> str:
-        path = text.rpartition(":")[2]  # a backbone may be PLUGIN:PATH
-        if os.sep not in path or not os.path.exists(path):  # noqa: PTH110 (it takes any name)
+        plugin, colon, path = text.rpartition(":")  # a backbone may be PLUGIN:PATH
+        names_a_model = key == "curate.embedder" or (key.startswith("backbone.") and key.endswith(".model"))
+        is_hub_name = plugin.endswith("hf-hub")
+        is_relative_path = names_a_model and not is_hub_name and (os.sep in path or os.path.lexists(path))
+        is_absolute_path = Path(path).is_absolute() and not path.startswith("//")  # that would be an address
+        if not (is_relative_path or is_absolute_path):
             return text
-        paths[key] = text
+        paths[key] = f"{plugin}{colon}{Path(path).absolute()}"
         return _stand_in(key)
 
     public: dict[str, Any] = _replace_texts(settings, hide)

@@ -16,7 +16,7 @@ from lemonkit.dataset.results import EMBEDDINGS, MASK, PLACE_COLUMNS
 from lemonkit.dataset.review import Review
 from lemonkit.dataset.schema import FORMAT, VIDEOS
 from lemonkit.dataset.shards import FrameImages
-from lemonkit.dataset.sources import has_sources, read_sources, sources_table
+from lemonkit.dataset.sources import has_sources, read_sources, sources_table, withdrawn_in_private_folder
 from lemonkit.dataset.steps import stored_videos
 from lemonkit.dataset.tables import Tables
 from lemonkit.errors import LemonError
@@ -86,9 +86,13 @@ class Dataset:
     def identities(self) -> list[str]:
         """Keys that tell this data set from another with the same videos. One match shows that it is the same.
 
-        They follow from its content, from its folder's inode, which survives a move, and from its private folder.
+        They follow from its content, also as it was before each withdrawal; from its folder's inode, which survives
+        a move; and from its private folder.
         """
-        identities = [key_of("content", self.fingerprint), key_of("folder", self.path.stat().st_ino)]
+        identities = [key_of("folder", self.path.stat().st_ino)]
+        identities += [
+            key_of("content", each) for each in (self.fingerprint, *self._manifest.get("withdrawn_from", []))
+        ]
         if has_sources(self.path) and self._has_checksums:
             identities.append(read_sources(self.path)[1].keyed_hash("data set")[:16])
         return identities
@@ -185,8 +189,12 @@ def open_dataset(path: str | os.PathLike[str]) -> Dataset:
     """Open what `lemon curate` wrote. Raises LemonError if it still holds what was rejected or withdrawn."""
     dataset = open_as_stored(Path(path))
     if dataset.is_current:
+        if withdrawn := withdrawn_in_private_folder(dataset.path) - dataset.review.withdrawn():
+            raise LemonError(f"{path}: holds the withdrawn video {min(withdrawn)}; run `lemon curate -o {path}`")
         return dataset
-    if unfinished := manifest_of(dataset.path).get("withdrawing"):
+    manifest = manifest_of(dataset.path)
+    dataset.review.verify(manifest)
+    if unfinished := manifest.get("withdrawing"):
         videos = " ".join(unfinished["videos"])
         raise LemonError(f"{path}: a withdrawal is unfinished; run it again, or `lemon withdraw {path} {videos}`")
     raise LemonError(f"{path}: has verdicts that are not applied; run `lemon review --apply` on it")

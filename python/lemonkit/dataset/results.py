@@ -24,6 +24,8 @@ from lemonkit.images import Boxes
 
 Record = dict[str, Any]  # a component's name, package, version and options
 SCREENING, ANALYSIS, FRAMES = "screening", "analysis", "frames"
+RESERVE = "reserve"  # a shard of frames that filters have rejected since their file has gone
+PRIVATE_STEPS = (ANALYSIS, RESERVE)
 MASK, EMBEDDINGS, SHARD = "mask.npz", "embeddings.npy", "frames.tar"
 SOURCE_GONE, DAMAGED = "source-gone", "damaged"  # why a frame that the filters pass is not kept
 PLACE_COLUMNS = ("offset", "length", "checksum")
@@ -62,7 +64,8 @@ class VideoResult:
     def key(self) -> str:
         """Return a key of the stored data and the verdicts, for the data set's fingerprint."""
         reasons = [] if self.frames is None else self.frames["reason"].to_pylist()
-        return key_of(self.steps, self.reason, hashlib.sha256(repr(reasons).encode()).hexdigest())
+        steps = {kind: step for kind, step in self.steps.items() if kind != RESERVE}
+        return key_of(steps, self.reason, hashlib.sha256(repr(reasons).encode()).hexdigest())
 
     def row(self) -> dict[str, Any]:
         """Return this video's row of the videos table, apart from its case and labels."""

@@ -1,6 +1,6 @@
 """What people have decided about a data set. Curation reads it and never writes it, so it outlives any recipe."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from lemonkit.dataset.integrity import RESTORE, checked_content, damaged, read_checked_json, write_checked_json
-from lemonkit.dataset.manifest import Manifest
+from lemonkit.dataset.manifest import Manifest, manifest_of
 from lemonkit.dataset.steps import VideoSteps
+from lemonkit.errors import LemonError
 from lemonkit.files import LOCK, content_key, file_checksum, files_in, key_of, read_json
 from lemonkit.images import Boxes, as_boxes
 from lemonkit.options import Options
@@ -118,7 +119,10 @@ def _read_list(path: Path) -> list[Any]:
     """Read a list of verdicts or ids. Formats 1 and 2 store it bare, with no checksum."""
     if not path.exists():
         return []
-    stored = read_json(path)
+    try:
+        stored = read_json(path)
+    except LemonError:
+        raise damaged(path, RESTORE) from None
     return stored if isinstance(stored, list) else list(checked_content(stored, path, RESTORE)["items"])
 
 
@@ -143,6 +147,20 @@ class Review:
             return bool(manifest["migrating"]["is_current"])
         return manifest.get("review") == self.key()
 
+    def list_names(self) -> list[str]:
+        """Return the names of the files with verdicts and withdrawn ids, for the manifest."""
+        files = [*map(self._file, self.videos()), self._withdrawn]
+        return [file.name for file in files if file.exists()]
+
+    def verify(self, manifest: Manifest) -> None:
+        """Raise DamagedFileError if a list that the manifest names is damaged or missing: its frames would return."""
+        deleted = {self._file(video).name for video in self.withdrawn()}
+        for name in sorted(set(manifest.get("review_lists", [])) - deleted):
+            if not (self._folder / name).exists():
+                remedy = f"{RESTORE}, or to drop what it said write [] in its place"
+                raise damaged(self._folder / name, remedy, ": it is missing")
+            _read_list(self._folder / name)
+
     def videos(self) -> list[str]:
         """Return the ids of the videos that have verdicts."""
         return sorted(file.stem.removeprefix("verdicts-") for file in self._folder.glob("verdicts-*.json"))
@@ -165,7 +183,7 @@ class Review:
             if result and result.frames is not None:
                 times = result.frames["time"].to_numpy()
                 verdicts = Verdicts(verdict.having_shown(times) for verdict in verdicts)
-            if verdicts:
+            if verdicts or self._file(video).name in manifest_of(self._dataset).get("review_lists", []):
                 write_checked_json(self._file(video), {"items": verdicts.as_json()})
             else:
                 self._file(video).unlink(missing_ok=True)
@@ -173,16 +191,23 @@ class Review:
     def withdrawn(self) -> set[str]:
         return set(map(str, _read_list(self._withdrawn)))
 
-    def withdraw(self, videos: Sequence[str]) -> None:
+    def withdrawn_footage(self) -> set[str]:
+        """Return the withdrawn videos that are a patient's own. One with no kept frame may be anyone's logo."""
+        stored = read_json(self._withdrawn) if self._withdrawn.exists() else []
+        return self.withdrawn() - set(stored.get("without_footage", []) if isinstance(stored, dict) else [])
+
+    def withdraw(self, videos: Collection[str], without_footage: Collection[str] = ()) -> None:
         """Keep videos out from now on, and delete the verdicts on them."""
-        write_checked_json(self._withdrawn, {"items": sorted({*self.withdrawn(), *videos})})
+        without_footage = (self.withdrawn() - self.withdrawn_footage()).union(without_footage)
+        content = {"items": sorted({*self.withdrawn(), *videos}), "without_footage": sorted(without_footage)}
+        write_checked_json(self._withdrawn, content)
         for video in videos:
-            with self.changing(video) as verdicts:
-                verdicts.clear()
+            self._file(video).unlink(missing_ok=True)
 
     def fitted(self) -> list[str]:
         """Return the names of the filters that were fitted to the verdicts."""
-        return sorted(file.name.removeprefix("weights-") for file in self._folder.glob("weights-*"))
+        names = {file.name.removeprefix("weights-") for file in self._folder.glob("weights-*")}
+        return sorted(names | {file.stem.removeprefix("checksum-") for file in self._folder.glob("checksum-*")})
 
     def weights(self, filter_name: str) -> Path:
         """Return where a fitted filter's weights are kept."""
@@ -195,6 +220,8 @@ class Review:
     def verified_weights(self, filter_name: str) -> Path:
         """Return a fitted filter's weights, once their checksum has been compared. Format 2 has none."""
         weights, seal, remedy = self.weights(filter_name), self._seal(filter_name), "run `lemon fit` again"
+        if not weights.exists():
+            raise damaged(weights, f"{remedy}, or to do without the fit delete {seal.name}", ": it is missing")
         if seal.exists() and read_checked_json(seal, remedy)["weights"] != file_checksum(weights):
             raise damaged(weights, remedy)
         return weights

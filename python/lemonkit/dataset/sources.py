@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +14,7 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lemonkit.dataset.integrity import RESTORE, damaged, read_checked_table, write_checked_table
+from lemonkit.dataset.integrity import RESTORE, DamagedFileError, damaged, read_checked_table, write_checked_table
 from lemonkit.dataset.manifest import is_dataset
 from lemonkit.dataset.schema import SOURCES, SOURCES_SCHEMA
 from lemonkit.files import private_folder
@@ -44,7 +45,7 @@ class Source:
 
     def withdrawn(self, case: str | None) -> Self:
         """Return this file as a withdrawn one, which keeps nothing of what tables said of it but `case`."""
-        return type(self)(self.path, self.size, self.modified_ns, video=self.video, error=WITHDRAWN, case=case)
+        return type(self)(self.path, self.size, self.modified_ns, self.duration, self.video, WITHDRAWN, case)
 
     def to_row(self) -> dict[str, Any]:
         exact = os.fsencode(self.path)
@@ -66,6 +67,7 @@ class Catalogue:
 
     `case_columns` has, by a table's path, the column that the user said names its patients.
     `withdrawn_cases` has the videos of each withdrawn case, by the hash of its name under the `secret`.
+    `kept_out` has, by video, the hash of the withdrawn case for which a later curation has left it out.
     """
 
     table: str | None = None
@@ -74,6 +76,7 @@ class Catalogue:
     case_columns: Mapping[str, str] = field(default_factory=dict)
     ignored_columns: Sequence[str] = ()
     withdrawn_cases: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    kept_out: Mapping[str, str] = field(default_factory=dict)
     secret: str = field(default_factory=lambda: secrets.token_hex(32), compare=False)
 
     def keyed_hash(self, text: str) -> str:
@@ -82,31 +85,43 @@ class Catalogue:
 
     def case_hash(self, name: str) -> str:
         """Return what stands for a case's name once it is withdrawn. Such a hash stands for itself."""
-        return name if CASE_HASH.fullmatch(name) else f"#{self.keyed_hash(case_key(name))}"
+        return name if is_case_hash(name) else f"#{self.keyed_hash(case_key(name))}"
+
+
+def is_case_hash(name: str) -> bool:
+    return bool(CASE_HASH.fullmatch(name))
 
 
 def has_sources(dataset: Path) -> bool:
     """Tell whether this user can read which files a data set was made from."""
-    return _sources_file(dataset) is not None
+    return any(os.access(folder / SOURCES, os.R_OK) for folder in (dataset, private_folder(dataset)))
 
 
 def read_sources(dataset: Path) -> tuple[list[Source], Catalogue]:
     """Return the files that earlier commands met, and the catalogue. Without the private folder there are none."""
-    path = _sources_file(dataset)
-    if path is None:
-        return [], Catalogue()
-    if path.parent == dataset:
-        return _read_format_2(path)
-    table, description = read_checked_table(path, RESTORE)
-    return [Source.from_row(row) for row in table.to_pylist()], Catalogue(**description)
+    private, inside = private_folder(dataset) / SOURCES, dataset / SOURCES
+    sources, catalogue = [], None
+    if is_dataset(dataset) and os.access(private, os.R_OK):
+        table, description = read_checked_table(private, RESTORE)
+        sources, catalogue = [Source.from_row(row) for row in table.to_pylist()], Catalogue(**description)
+    if is_dataset(dataset) and inside.exists():
+        return _with_format_2(inside, sources, catalogue)
+    return sources, catalogue or Catalogue()
+
+
+def withdrawn_in_private_folder(dataset: Path) -> set[str]:
+    """Return the videos that the private folder knows to be withdrawn. A restored data set may still hold some."""
+    with suppress(OSError, DamagedFileError):
+        cases = read_checked_table(private_folder(dataset) / SOURCES)[1]["withdrawn_cases"]
+        return {video for videos in cases.values() for video in videos}
+    return set()
 
 
 def sources_table(dataset: Path) -> pa.Table:
     """Return the sources as a table, with a row a file."""
-    path = _sources_file(dataset)
-    if path and path.parent != dataset:
-        return read_checked_table(path, RESTORE)[0]
-    return _as_table(read_sources(dataset)[0])
+    if (dataset / SOURCES).exists():
+        return _as_table(read_sources(dataset)[0])
+    return read_checked_table(private_folder(dataset) / SOURCES, RESTORE)[0]
 
 
 def write_sources(dataset: Path, sources: Iterable[Source], catalogue: Catalogue) -> None:
@@ -119,16 +134,11 @@ def _as_table(sources: Iterable[Source]) -> pa.Table:
     return pa.Table.from_pylist([source.to_row() for source in sources], SOURCES_SCHEMA)
 
 
-def _sources_file(dataset: Path) -> Path | None:
-    """Find the sources table. Formats 1 and 2 have it inside the data set."""
-    if not is_dataset(dataset):
-        return None
-    places = dataset / SOURCES, private_folder(dataset) / SOURCES
-    return next((path for path in places if os.access(path, os.R_OK)), None)
+def _with_format_2(path: Path, newer: list[Source], catalogue: Catalogue | None) -> tuple[list[Source], Catalogue]:
+    """Read the table that formats 1 and 2 keep inside the data set, with hashes for the names of withdrawn cases.
 
-
-def _read_format_2(path: Path) -> tuple[list[Source], Catalogue]:
-    """Read the table of format 1 or 2, and replace the names of its withdrawn cases by their hashes."""
+    There may be a private folder as well, if an old copy was restored. What that says comes first.
+    """
     try:
         with path.open("rb") as file:
             table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
@@ -139,12 +149,17 @@ def _read_format_2(path: Path) -> tuple[list[Source], Catalogue]:
     except (pa.ArrowException, OSError, KeyError, ValueError, TypeError):
         raise damaged(path, RESTORE) from None
 
-    catalogue = Catalogue(stored.get("table"), stored.get("case_pattern"), earlier_tables)
-    withdrawn: dict[str, list[str]] = {catalogue.case_hash(name): [] for name in stored.get("withdrawn_cases", [])}
-    for number, source in enumerate(sources):
-        if source.error == WITHDRAWN:
-            case = catalogue.case_hash(source.case) if source.case else None
-            sources[number] = source.withdrawn(case)
-            if case and source.video:
-                withdrawn.setdefault(case, []).append(source.video)
-    return sources, replace(catalogue, withdrawn_cases=withdrawn)
+    catalogue = catalogue or Catalogue(stored.get("table"), stored.get("case_pattern"), earlier_tables)
+    withdrawn = {catalogue.case_hash(name): set[str]() for name in stored.get("withdrawn_cases", [])}
+    for case_hash, videos in catalogue.withdrawn_cases.items():
+        withdrawn.setdefault(case_hash, set()).update(videos)
+    merged = {(source.path, source.size, source.modified_ns): source for source in newer}
+    for source in sources:
+        case = catalogue.case_hash(source.case) if source.case else None
+        if source.error == WITHDRAWN and case and source.video:
+            withdrawn.setdefault(case, set()).add(source.video)
+        if source.error == WITHDRAWN or case in withdrawn:
+            source = source.withdrawn(case)
+        merged.setdefault((source.path, source.size, source.modified_ns), source)
+    cases = {case_hash: sorted(videos) for case_hash, videos in withdrawn.items()}
+    return list(merged.values()), replace(catalogue, withdrawn_cases=cases)

@@ -1,6 +1,6 @@
 """One video's stored steps. Each is a folder, named by a key of what it depends on, that appears whole.
 
-The analysis has the embeddings of rejected frames, so it lies in the private folder.
+Steps that hold anything of rejected frames lie in the private folder.
 """
 
 import fcntl
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from lemon_core import VideoInfo
 from lemonkit.dataset.integrity import DamagedFileError, verified_file, verify_step
-from lemonkit.dataset.results import ANALYSIS, EMBEDDINGS, FRAMES, MASK, SHARD, VideoResult, box_column
+from lemonkit.dataset.results import EMBEDDINGS, FRAMES, MASK, PRIVATE_STEPS, SHARD, VideoResult, box_column
 from lemonkit.dataset.schema import VIDEOS
 from lemonkit.dataset.shards import StoredFrame, write_shard
 from lemonkit.files import LOCK, atomic, discard, key_of, private_folder, read_json, write_checksums
@@ -81,7 +81,7 @@ class VideoSteps:
         return holding_videos(self._root, int(self.video[:7], 16), 1)
 
     def path_of(self, step: str) -> Path:
-        return (self.private_folder if step.startswith(ANALYSIS) else self.folder) / step
+        return (self.private_folder if step.startswith(PRIVATE_STEPS) else self.folder) / step
 
     def is_intact(self, step: str, *files: str) -> bool:
         """Tell whether a step is there, and the named files of it, by default all, are as they were written."""
@@ -91,10 +91,10 @@ class VideoSteps:
         return not self.path_of(step).exists() or self.is_intact(step)
 
     def is_whole(self, result: VideoResult) -> bool:
-        """Tell whether a result's steps are intact. A copy without the private folder needs no analysis."""
+        """Tell whether a result's steps are intact. A copy without the private folder lacks some, and is whole."""
         # A list, so that every step is checked and all damage is named.
         checks = [
-            self.is_whole_or_absent(step) if kind == ANALYSIS else self.is_intact(step)
+            self.is_whole_or_absent(step) if kind in PRIVATE_STEPS else self.is_intact(step)
             for kind, step in result.steps.items()
         ]
         return all(checks)
@@ -153,7 +153,8 @@ class VideoSteps:
 
     def reusable_frames(self) -> list[StoredFrame]:
         """Return the frames of all the video's shards, whichever options made them. Some may be damaged."""
-        shards = [*self.folder.glob(f"{FRAMES}-*"), *self.private_folder.glob(f"{FRAMES}-*")]
+        shards = [*self.folder.glob(f"{FRAMES}-*"), *self.private_folder.glob("*-*")]
+        shards = [step for step in shards if (step / INDEX).exists()]
         return [frame for step in shards if self._is_intact(step, INDEX) for frame in _index_of(step)]
 
     def frames_of(self, result: VideoResult) -> list[StoredFrame]:

@@ -9,12 +9,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from lemonkit.dataset.integrity import DamagedFileError, read_checked_json, write_checked_json
+from lemonkit.dataset.integrity import RESTORE, DamagedFileError, damaged, read_checked_json, write_checked_json
 from lemonkit.dataset.manifest import Manifest, is_dataset, manifest_of
 from lemonkit.dataset.model_paths import without_paths
 from lemonkit.dataset.review import Review
 from lemonkit.dataset.schema import FORMAT, FRAMES_SCHEMA, MANIFEST, VIDEOS, VIDEOS_SCHEMA
-from lemonkit.dataset.sources import Catalogue, Source, write_sources
+from lemonkit.dataset.sources import Catalogue, Source, has_sources, write_sources
 from lemonkit.dataset.steps import RESULT, VideoSteps, holding_videos, stored_videos
 from lemonkit.dataset.tables import Tables
 from lemonkit.errors import LemonError
@@ -27,6 +27,10 @@ Row = dict[str, Any]
 
 def check_folder(path: Path) -> None:
     """Refuse a folder that holds something other than a data set."""
+    if not is_dataset(path) and any(path.glob(f"{VIDEOS}/*/{RESULT}")):
+        raise damaged(
+            path / MANIFEST, f"{RESTORE}, or put an empty file there and curate with --recipe", ": it is missing"
+        )
     if not is_dataset(path) and path.exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
         raise LemonError(f"{path}: not a data set and not empty; choose a new folder")
 
@@ -57,6 +61,11 @@ class DatasetWriter:
         self.manifest: Manifest = {"format": FORMAT, "fingerprint": None}
         if not is_dataset(path):
             set_aside_private_folder(path)
+        elif not has_sources(path) and stored_videos(path):
+            notice(
+                f"{private_folder(path)} does not have this data set's sources, so case names and withdrawn "
+                "patients are not known. If the data set was moved without its private folder, put that here."
+            )
         self.private = make_private_folder(path)
         if is_dataset(path):
             self._load_manifest()
@@ -66,6 +75,7 @@ class DatasetWriter:
             pass  # the workers of a command that was killed may outlive it by a moment
         self.tables.settle(self.manifest.get("tables", {}))
         self._refuse_another_private_folder()
+        self.review.verify(self.manifest)
 
     def steps(self, video: str) -> VideoSteps:
         return VideoSteps(self.path, video, self.private)
@@ -110,6 +120,8 @@ class DatasetWriter:
         """Change entries of the manifest, such as `fingerprint`, `recipe`, `settings` or `review`, and drop others."""
         if "settings" in description:
             description["settings"] = without_paths(description["settings"], self.path)
+        if "review" in description:
+            description["review_lists"] = self.review.list_names()
         manifest = self.manifest | {"format": FORMAT, "lemonkit": metadata.version("lemonkit")} | description
         manifest = {key: value for key, value in manifest.items() if key not in without}
         if manifest != self.manifest:

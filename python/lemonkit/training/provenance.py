@@ -66,14 +66,14 @@ def runs_of(dataset: Path) -> set[Path]:
 def forget_outdated_frames(dataset: Path, videos: Collection[str]) -> None:
     """Take the frames out of the reports and contact sheets of runs that saw these videos as they were before."""
     for run in runs_of(dataset):
-        trainings = [training for training, saw in trainings_on(run, videos, "").items() if saw is not False]
         try:
+            trainings = [training for training, saw in trainings_on(run, videos, "").items() if saw is not False]
             for training in trainings:
                 (training / "views.jpg").unlink(missing_ok=True)
             if trainings and (run / "report.html").exists():
                 remove_thumbnails(run / "report.html")
-        except OSError as error:
-            notice(f"{run}: its report or contact sheets may show frames that are now masked ({error.strerror}).")
+        except (OSError, LemonError) as error:
+            notice(f"{run}: its report or contact sheets may show frames that are now masked ({error}).")
 
 
 def remove_thumbnails(report: Path) -> None:
