@@ -91,9 +91,10 @@ class _Runner:
         grid, key = self._design.grid, self._design.dataset_folder(name)
         if key not in self._datasets:
             path, recipe = self._folder / key, self._design.curation(name)
-            if self._datasets and not is_dataset(path):
-                # A variant starts from another's steps, and redoes those that differ.
-                link_dataset(next(iter(self._datasets.values())).path, path)
+            others = [dataset.path for dataset in self._datasets.values()] or sorted(path.parent.glob("*"))
+            if not is_dataset(path) and (other := next(filter(is_dataset, others), None)):
+                # A variant starts from another's steps and withdrawals, and redoes the steps that differ.
+                link_dataset(other, path)
             curated = pipeline.curate(grid.inputs, path, recipe, table=grid.table, case_pattern=grid.case_pattern)
             self._datasets[key] = curated
         return self._datasets[key]

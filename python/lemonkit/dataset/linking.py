@@ -4,13 +4,16 @@ import os
 import shutil
 from pathlib import Path
 
+from lemonkit.dataset.migration import migrate_dataset
 from lemonkit.dataset.uses import RUNS
 from lemonkit.dataset.writer import set_aside_private_folder
-from lemonkit.files import LOCK, atomic, private_folder
+from lemonkit.files import LOCK, atomic, make_private_folder, private_folder
 
 
 def link_dataset(source: Path, target: Path) -> None:
     """Copy a data set and its private folder, with hard links where the file system has them."""
+    migrate_dataset(source)
+    make_private_folder(source)
     set_aside_private_folder(target)
     # The data set comes last, so that it is never there without its private folder.
     for folder, copy in (private_folder(source), private_folder(target)), (source, target):
