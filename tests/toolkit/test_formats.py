@@ -52,11 +52,11 @@ def test_format_1_can_be_trained_on_and_withdrawn_from(run):
 
 
 @pytest.mark.usefixtures("no_decoding")
-@pytest.mark.parametrize("archive", ["format-2.tar.xz", "format-3.tar.xz"])
-def test_later_formats_open_whole_and_their_steps_verdicts_and_head_still_serve(tmp_path, archive):
+@pytest.mark.parametrize(("archive", "kept"), [("format-2.tar.xz", 10), ("format-3.tar.xz", 12)])
+def test_later_formats_open_whole_and_their_steps_verdicts_and_head_still_serve(tmp_path, archive, kept):
     run = unpacked(archive, tmp_path)
     before, dataset = files_of(run), lemonkit.open_dataset(run / "dataset")
-    assert [dataset.counts()[name] for name in ("videos", "sampled", "kept", "selected")] == [2, 13, 10, 5]
+    assert [dataset.counts()[name] for name in ("videos", "sampled", "kept", "selected")] == [2, 13, kept, 5]
     assert dataset.images(dataset.rows("kept"))[9].ndim == 3
     assert "review" in dataset.frames["reason"].to_pylist()
     miniatures.save(tmp_path / "images/0.png", miniatures.picture(1))

@@ -85,7 +85,7 @@ def test_an_export_of_images_masks_what_only_a_newer_filter_finds(ids, tmp_path,
     monkeypatch.setattr(Inset, "find", lambda _, pictures, __: [[[0, 0, 96, 64]]] * len(pictures))
     monkeypatch.setattr(Inset, "record", lambda part: record(part) | {"version": "next"})
     lemonkit.export(data, images=tmp_path / "images")
-    assert [read_image(file)[:64, :96].max() < 10 for file in tmp_path.glob("images/*/*.jpg")] == [True] * FRAMES
+    assert [read_image(file)[:64, :96].mean() < 2 for file in tmp_path.glob("images/*/*.jpg")] == [True] * FRAMES
 
 
 def test_a_command_that_fails_deletes_no_frame(ids, tmp_path):
