@@ -75,4 +75,5 @@ def validation_of(recipe: Recipe) -> Validation | None:
         return None
     if name is None or folder is None:
         raise LemonError("validation needs both a benchmark's name (--validation) and its folder (--validation-data)")
-    return validation_probe(name, load_labelled(recipe, name, folder), recipe.evaluation())
+    is_public = recipe.part(Benchmark, name).public_names
+    return validation_probe(name, load_labelled(recipe, name, folder), recipe.evaluation(), is_public)

@@ -21,8 +21,10 @@ from lemonkit.evaluation import (
     LabelFree,
     PhaseScores,
     measure_without_labels,
+    note_validation_cases,
     rank_probe,
     refuse_overlap,
+    refuse_overlap_with_backbone,
     score_phase_files,
     store_results,
     upgrade_output,
@@ -39,7 +41,6 @@ from lemonkit.training import (
     Run,
     Validation,
     check_pretraining,
-    chosen_on,
     pretraining_set,
     train,
     training_of,
@@ -140,7 +141,7 @@ def evaluate(
     if dataset is None and training_of(Path(name)):
         notice(f"The data set of {name} has changed or moved; to count its test images, name it with --pretrained-on.")
     labelled = load_labelled(recipe, benchmark, data)
-    refuse_overlap(chosen_on(Path(name)), labelled, "test on other images, or score the run's last/ folder")
+    refuse_overlap_with_backbone(Path(name), labelled, recipe.run.case_names_recur)
     with ExitStack() as held:
         # A temporary folder must also hold the private folder, which lies beside the output.
         folder = Path(output) if output else Path(held.enter_context(TemporaryDirectory()), "output")
@@ -212,13 +213,16 @@ def check_run(folder: Path, recipe: Recipe) -> tuple[LabelledImages | None, Vali
     Run.check_folder(folder)
     labelled, chooser = load_labelled(recipe, benchmark, data) if benchmark and data else None, validation_of(recipe)
     if chooser and labelled:
-        refuse_overlap(chooser.images, labelled, "give --validation-data and --data different patients")
+        cases = () if recipe.run.case_names_recur else chooser.cases
+        refuse_overlap(chooser.images, cases, labelled, "give --validation-data and --data different patients")
     check_pretraining(recipe.pretraining(), recipe.device)
     return labelled, chooser
 
 
 def _train(dataset: Dataset, output: Path, recipe: Recipe, validation: Validation | None) -> Run:
     probes = Probes(rank_probe(dataset, recipe.evaluate.frame_pairs), validation)
+    if validation and validation.cases and os.environ.get("RANK", "0") == "0":
+        note_validation_cases(output, validation)
     return train(dataset, output, recipe.pretraining(), probes, recipe.device)
 
 

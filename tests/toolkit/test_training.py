@@ -217,6 +217,21 @@ def test_the_backbone_is_the_candidate_that_the_probes_prefer(dataset, tmp_path,
     torch.testing.assert_close(weights(start.parent), seen[0], atol=0, rtol=0)
 
 
+def test_a_patient_who_chooses_cannot_test(dataset, videos, tmp_path):
+    rng = np.random.default_rng(0)
+    for part, patients in ("choosing", ["ali", "berg", "cruz", "diaz"]), ("testing", ["diaz", "egan", "fox", "gill"]):
+        for name in (f"{part}/{'ab'[n % 2]}/{patient}/{i}.jpg" for n, patient in enumerate(patients) for i in range(2)):
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(encode_jpeg(rng.integers(0, 256, (32, 32, 3), np.uint8), 90))
+    choosing = ["--validation", "folder", "--validation-data", tmp_path / "choosing", *as_options(TINY_TRAINING)]
+    testing, refusal = ["--benchmark", "folder", "--data", tmp_path / "testing"], "'diaz' is in the validation data"
+    assert refusal in lemon("run", videos, "-o", tmp_path / "out", *choosing, *testing).stderr
+    lemon("pretrain", dataset.path, "-o", tmp_path / "run", *choosing)
+    assert not any(b"diaz" in content for content in files_of(tmp_path / "run").values())
+    assert refusal in lemon("evaluate", tmp_path / "run/backbone", *testing).stderr
+    assert lemon("evaluate", tmp_path / "run/backbone", *testing, "--set", "run.case_names_recur=true").exit_code == 0
+
+
 def test_data_that_chooses_cannot_test(dataset, videos, tmp_path):
     rng = np.random.default_rng(0)
     for name in (f"{side}/{kind}/{number}.jpg" for side in ("train", "test") for kind in "ab" for number in range(3)):

@@ -10,13 +10,13 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from lemonkit.errors import LemonError, suggestion
-from lemonkit.evaluation import backbone_id, backbone_key, is_path, load_benchmark, refuse_overlap
+from lemonkit.evaluation import backbone_id, backbone_key, is_path, load_benchmark, refuse_overlap_with_backbone
 from lemonkit.files import key_of
 from lemonkit.options import Options
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Benchmark, Head, LabelledImages
 from lemonkit.recipes import Recipe, load_recipe, merge, read_toml
-from lemonkit.training import check_pretraining, chosen_on
+from lemonkit.training import check_pretraining
 
 UNTRAINED, WHOLE, UNUSED = "none", "full", "-"
 MOST_CELLS, MOST_COMPARISONS = 10_000, 100
@@ -177,7 +177,7 @@ class Design:
                 raise LemonError(f"{self.path}: the head {name!r} suits none of the benchmarks")
         for backbone in self.axes["backbone"]:
             for data in benchmarks.values():
-                refuse_overlap(chosen_on(Path(backbone)), data, "test on other images, or use that run's last/ folder")
+                refuse_overlap_with_backbone(Path(backbone), data, self.base.run.case_names_recur)
         return benchmarks
 
     def check_trainings(self) -> None:

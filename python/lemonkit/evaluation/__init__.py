@@ -11,8 +11,9 @@ from lemonkit.evaluation.probes import Prober, load_benchmark, pairings, summari
 from lemonkit.evaluation.problems import mask_from
 from lemonkit.evaluation.results import BenchmarkResult, Estimate, Interval, Measured, Score
 from lemonkit.evaluation.saved_heads import SavedHead, load_head
+from lemonkit.evaluation.separation import note_validation_cases, refuse_overlap, refuse_overlap_with_backbone
 from lemonkit.evaluation.upgrading import upgrade_output
-from lemonkit.evaluation.validation import rank_probe, refuse_overlap, validation_probe
+from lemonkit.evaluation.validation import rank_probe, validation_probe
 
 __all__ = [
     "CACHE",
@@ -42,10 +43,12 @@ __all__ = [
     "load_head",
     "mask_from",
     "measure_without_labels",
+    "note_validation_cases",
     "numbered_ids",
     "pairings",
     "rank_probe",
     "refuse_overlap",
+    "refuse_overlap_with_backbone",
     "score_phase_files",
     "store_results",
     "summarise",

@@ -1,7 +1,6 @@
-"""The probes that pretraining calls, and the wall between the data that chooses and the data that tests."""
+"""The probes that pretraining calls."""
 
-from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,16 +9,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from lemonkit.dataset import Dataset
-from lemonkit.errors import LemonError
 from lemonkit.evaluation.config import Evaluation
 from lemonkit.evaluation.features import Extractor
-from lemonkit.evaluation.folds import tested_rows
 from lemonkit.evaluation.label_free import effective_rank
 from lemonkit.evaluation.metrics import headline
 from lemonkit.evaluation.pictures import StoredPictures
 from lemonkit.evaluation.probes import Prober, labels_key, pairings
 from lemonkit.evaluation.scoring import joined
-from lemonkit.files import content_key, key_of
+from lemonkit.evaluation.separation import case_names, content_keys
+from lemonkit.files import key_of
 from lemonkit.plugins.backbones import Encoder
 from lemonkit.plugins.evaluation import LabelledImages, Rows
 from lemonkit.training import Validation
@@ -31,7 +29,7 @@ def rank_probe(dataset: Dataset, frames: int) -> Callable[[Encoder], float]:
     return partial(_rank_on, StoredPictures(dataset.images(rows[:: max(1, -(-len(rows) // frames))]), ""))
 
 
-def validation_probe(name: str, data: LabelledImages, evaluation: Evaluation) -> Validation:
+def validation_probe(name: str, data: LabelledImages, evaluation: Evaluation, is_public: bool = False) -> Validation:
     """Its score is the mean over tasks and heads of each task's first metric.
 
     A benchmark with a validation set of its own is scored on that, and its test set is never read.
@@ -40,26 +38,12 @@ def validation_probe(name: str, data: LabelledImages, evaluation: Evaluation) ->
         data = _without_tests(data)
     frozen = replace(evaluation, options=evaluation.options.model_copy(update={"finetune": False}))
     heads = [head.record() for _, head, _ in pairings(data, evaluation.heads)]
-    images = _content_keys(data.paths)
+    images = content_keys(data.paths)
     identity: dict[str, object] = {"benchmark": name, "data": key_of(images, labels_key(data)), "heads": heads}
     identity["label_fraction"] = evaluation.options.label_fraction
-    return Validation(name, identity, sorted(set(images)), partial(_score_on, data, frozen))
-
-
-def refuse_overlap(chosen_on: Collection[str], test: LabelledImages, remedy: str) -> None:
-    """`chosen_on` are the content keys of the validation data's files."""
-    if seen := set(chosen_on):
-        paths = [test.paths[row] for row in tested_rows(test)]
-        for path, key in zip(paths, _content_keys(paths), strict=True):
-            if key in seen:
-                cause = "is in the validation data that chooses the backbone, so it cannot also test it"
-                raise LemonError(f"{path}: {cause}; {remedy}")
-
-
-def _content_keys(paths: Collection[Path]) -> list[str]:
-    with ThreadPoolExecutor() as pool:
-        keys = dict(zip(files := list(set(paths)), pool.map(content_key, files), strict=True))
-    return [keys[path] for path in paths]
+    # A published data set's patients are told by their files, and another may use the same names.
+    cases = [] if is_public else sorted(case_names(data, np.arange(len(data.paths))))
+    return Validation(name, identity, sorted(set(images)), partial(_score_on, data, frozen), cases)
 
 
 def _without_tests(data: LabelledImages) -> LabelledImages:

@@ -45,6 +45,7 @@ class RunOptions(Options):
     data: str | None = None
     validation: str | None = None
     validation_data: str | None = None
+    case_names_recur: bool | None = None  # true if validation and test data give one name to different patients
 
     def catalogue(self) -> tuple[Path | None, str | None, str | None, list[str]]:
         """Return all that gives files their cases: the table, the pattern, and the choices of columns."""

@@ -16,12 +16,16 @@ CHOSEN_ON = "chosen-on.json"
 
 @dataclass(frozen=True)
 class Validation:
-    """A downstream probe on labelled images. `identity` holds all that its score depends on."""
+    """A downstream probe on labelled images. `identity` holds all that its score depends on.
+
+    `images` are the content keys of its files, and `cases` the names that the user gave its patients.
+    """
 
     name: str
     identity: Any
     images: Sequence[str]
     score: Callable[[Encoder], float]
+    cases: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
