@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -73,7 +74,9 @@ def test_a_damaged_frame_is_neither_exported_nor_trained_on(data, tmp_path, how)
 def test_damage_that_no_write_caused_is_found_by_a_reader_or_by_verify(data, monkeypatch):
     whole, (shard, place) = jpegs(data.path), first_jpeg(data)
     # A failing disk changes no time of a file.
-    monkeypatch.setattr(steps, "_file_versions", lambda folder: [f.stat().st_mtime_ns for f in folder.rglob("*.tar")])
+    monkeypatch.setattr(
+        steps, "_file_versions", lambda folder: [f.stat().st_mtime_ns for f in Path(folder).rglob("*.tar")]
+    )
     curate([], data.path, {"curate.select.share": 1})
     for options in [], ["--verify"]:
         status = shard.stat()

@@ -67,7 +67,8 @@ def print_dataset(dataset: "Dataset") -> None:
     listed = sorted(files, key=lambda file: not file["error"])[:MOST_FILES_LISTED]
     names = defaultdict[str, set[str]](set)  # a file that has moved keeps the case of its old path
     for file in summary["files"]:
-        names[file["video"]] |= {file["case"]} - {file["video"]} if file["video"] else set()
+        if file["video"] and file["case"] != file["video"] and file["error"] != "withdrawn":
+            names[file["video"]].add(file["case"])
     shared = os.path.commonpath([Path(file["path"]).parent for file in listed] or [Path()])
     rows = [
         [

@@ -44,6 +44,7 @@ from lemonkit.dataset import (
     read_sources,
     read_verified,
     restore_result,
+    sources_version,
     stored_videos,
 )
 from lemonkit.errors import LemonError
@@ -72,11 +73,12 @@ def curate_videos(
     elif not inputs:
         raise LemonError(f"{output}: not a data set; to make one, name videos, images or folders of them")
 
+    version = sources_version(output)
     known, earlier = read_sources(output)
     sources = gather_sources(inputs, known, output)
     sources, catalogue = catalogued(sources, earlier, table, case_pattern, case_column, ignore_columns)
     with locked(output):
-        if read_sources(output) != (known, earlier):
+        if sources_version(output) != version:
             raise LemonError(f"{output}: another command has just changed it; run this one again")
         curation.announce_changes_to(output)
         update = _Update(DatasetWriter(output), curation, sources, known, catalogue)
@@ -123,10 +125,7 @@ class _Update:
 
     def identify(self, executor: Executor) -> None:
         """Find each file's video, leave out the withdrawn ones, and label the rest."""
-        try:
-            identify_files(self._sources, self._writer.path.absolute(), executor, self._save_sources)
-        finally:
-            self._save_sources()
+        identify_files(self._sources, self._writer.path.absolute(), executor, self._save_sources)
         self._exclusion = self._exclude()
         self._check_exclusion()
         announce_exclusion(self._exclusion, self._known, self._rows)
@@ -134,7 +133,8 @@ class _Update:
 
         known_videos = {source.video for source in self._known}
         guesser, self._sources = Guesser(self.curation.of_kind(LabelFilter)), self._exclusion.sources
-        stored = {video for video in stored_videos(self._writer.path) if self._writer.steps(video).has_result()}
+        unlisted = stored_videos(self._writer.path) - self._rows.keys()
+        stored = {video for video in unlisted if self._writer.steps(video).has_result()}
         self._files = {video: [] for video in sorted((stored | self._rows.keys()) - self._exclusion.videos)}
         try:
             for number, source in enumerate(self._sources):

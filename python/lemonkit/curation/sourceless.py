@@ -23,6 +23,7 @@ from lemonkit.dataset import (
     ANALYSIS,
     DAMAGED,
     FRAMES,
+    PRIVATE_STEPS,
     RESERVE,
     SCREENING,
     SOURCE_GONE,
@@ -60,9 +61,7 @@ class SourcelessJob:
         self._times = stored.frames["time"].to_numpy()
         self._records = {record["name"]: record for record in stored.filters}
         self._names = {
-            kind: step
-            for kind, step in stored.steps.items()
-            if kind not in (ANALYSIS, RESERVE) or steps.is_intact(step)
+            kind: step for kind, step in stored.steps.items() if kind not in PRIVATE_STEPS or steps.is_intact(step)
         }
         self._public = steps.frames_of(stored)
         self._reserve = (steps.read_frames(self._names[RESERVE]) or []) if RESERVE in self._names else []
@@ -127,11 +126,11 @@ class SourcelessJob:
             stored = self._stored_scores(part)
             if isinstance(part, EmbeddingFilter) and (has_all or stored is not None):
                 values = np.zeros(len(self._times), np.float32) if stored is None else stored.copy()
-                if len(rows := np.flatnonzero(embeddings.any(axis=1))):
+                rows = np.flatnonzero(embeddings.any(axis=1))
+                if len(rows):
                     with running():
-                        values[rows] = one_a_frame(
-                            part.score_embeddings(embeddings[rows].astype(np.float32)), len(rows)
-                        )
+                        fresh = part.score_embeddings(embeddings[rows].astype(np.float32))
+                        values[rows] = one_a_frame(fresh, len(rows))
                 scores[part.name] = values
             elif stored is not None and self._is_as_recorded(part):
                 scores[part.name] = stored

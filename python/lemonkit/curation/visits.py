@@ -20,20 +20,24 @@ Answer = TypeVar("Answer")
 
 
 def identify_files(sources: list[Source], dataset: Path, executor: Executor, save: Callable[[], None]) -> None:
-    """Give each new source, in place, the id of its content. `save` is called from time to time."""
+    """Give each new source, in place, the id of its content. `save` is called from time to time, and at the end."""
 
     def start(number: int) -> Future[Source]:
         return executor.identify(Order(sources[number], dataset, Verdicts(), is_unchanged(sources[number])))
 
     new = [number for number, source in enumerate(sources) if not (source.video or source.error)]
     saved = time.monotonic()
-    with progress_bar("Reading new files", sum(sources[number].size for number in new)) as bar:
-        for number, identified in _as_finished(new, start, executor):
-            sources[number] = identified
-            bar.advance(identified.size)
-            if time.monotonic() - saved > SAVE_SOURCES_EVERY:
-                save()
-                saved = time.monotonic()
+    try:
+        with progress_bar("Reading new files", sum(sources[number].size for number in new)) as bar:
+            for number, identified in _as_finished(new, start, executor):
+                sources[number] = identified
+                bar.advance(identified.size)
+                if time.monotonic() - saved > SAVE_SOURCES_EVERY:
+                    save()
+                    saved = time.monotonic()
+    finally:
+        if new:
+            save()
     for source in sources:
         if not source.video:
             notice(f"Skipped {source.path}: {source.error}")

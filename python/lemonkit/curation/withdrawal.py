@@ -91,13 +91,9 @@ class _Plan:
         self._cases = named_cases(self.sources, self._rows, self._catalogue)
         self._cases_of = cases_by_video(self._cases)
 
-        self._asked = {case for name in names for case in self._cases_called(name)}
-        begun = set(self._unfinished.get("videos", []))
-        self._asked |= {case for case in self._cases if case.videos & begun and self._footage_of(case) <= begun}
+        self._asked = self._asked_cases(names)
         self._others = [case for case in self._cases if case not in self._asked and not self._is_withdrawn(case)]
-        # A file with no footage, such as a logo, stays for the other cases that have it.
-        staying = (cases_by_video(self._others).keys() & counts.keys()) - self._with_footage
-        self.videos = ({video for case in self._asked for video in case.videos} - staying) | begun
+        self.videos = self._videos_that_go(counts.keys() - self._with_footage)
         self.frames = sum(counts[video]["kept"] for video in self.videos & counts.keys())
         self._without_footage = (self.videos & counts.keys()) - self._with_footage
         self.related = [case for case in self._others if self._footage_of(case) & self.videos]
@@ -121,7 +117,20 @@ class _Plan:
         if self._dataset:
             self._commit_without(videos, self._dataset, writer, review.key() if was_current else "")
 
+    def _asked_cases(self, names: Sequence[str]) -> set[NamedCase]:
+        """Return the cases that the user names, and those whose withdrawal was interrupted."""
+        begun = set(self._unfinished.get("videos", []))
+        interrupted = {case for case in self._cases if case.videos & begun and self._footage_of(case) <= begun}
+        return interrupted | {case for name in names for case in self._cases_called(name)}
+
+    def _videos_that_go(self, without_footage: set[str]) -> set[str]:
+        """Return the asked cases' videos. One with no footage, such as a logo, stays for other cases that have it."""
+        staying = without_footage & cases_by_video(self._others).keys()
+        videos = {video for case in self._asked for video in case.videos} - staying
+        return videos.union(self._unfinished.get("videos", []))
+
     def _cases_called(self, name: str) -> list[NamedCase]:
+        """Return the cases that a name stands for: as a case's name, else as a file's path, else as a video's id."""
         case_hash, file = self._catalogue.case_hash(name), Path(name)
         places = file.resolve(), file.parent.resolve() / file.name  # an input may be a link
         if found := [case for case in self._cases if case.hash == case_hash]:
@@ -176,8 +185,8 @@ class _Plan:
         """Note the cases in the private folder by their hashes, and drop there all else that is said of them."""
         withdrawn = dict(self._catalogue.withdrawn_cases)
         for case in self._asked:
-            if case_hash := case.hash or (case.videos and self._catalogue.case_hash(min(case.videos))):
-                withdrawn[case_hash] = sorted({*withdrawn.get(case_hash, []), *(case.videos & self.videos)})
+            case_hash = case.hash or self._catalogue.case_hash(min(case.videos))  # a case with no name goes by an id
+            withdrawn[case_hash] = sorted({*withdrawn.get(case_hash, []), *(case.videos & self.videos)})
         catalogue = replace(self._catalogue, withdrawn_cases=withdrawn)
         if self.sources:
             exclusion = exclude_withdrawn(self.sources, self.sources, self._rows, catalogue, self.videos, ())

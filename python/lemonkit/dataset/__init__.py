@@ -13,6 +13,7 @@ from lemonkit.dataset.results import (
     DAMAGED,
     FRAMES,
     PLACE_COLUMNS,
+    PRIVATE_STEPS,
     RESERVE,
     SCREENING,
     SOURCE_GONE,
@@ -23,7 +24,15 @@ from lemonkit.dataset.results import (
 )
 from lemonkit.dataset.review import Review, Verdict, Verdicts, span_around
 from lemonkit.dataset.shards import FrameImages, StoredFrame, frame_name
-from lemonkit.dataset.sources import WITHDRAWN, Catalogue, Source, has_sources, is_case_hash, read_sources
+from lemonkit.dataset.sources import (
+    WITHDRAWN,
+    Catalogue,
+    Source,
+    has_sources,
+    is_case_hash,
+    read_sources,
+    sources_version,
+)
 from lemonkit.dataset.steps import Analysis, Screened, VideoSteps, stored_videos
 from lemonkit.dataset.uses import note_continuation, note_run, noted_runs
 from lemonkit.dataset.writer import DatasetWriter, Row, check_folder, read_verified
@@ -33,6 +42,7 @@ __all__ = [
     "DAMAGED",
     "FRAMES",
     "PLACE_COLUMNS",
+    "PRIVATE_STEPS",
     "RESERVE",
     "SCREENING",
     "SOURCE_GONE",
@@ -78,6 +88,7 @@ __all__ = [
     "read_sources",
     "read_verified",
     "restore_result",
+    "sources_version",
     "span_around",
     "stored_settings",
     "stored_videos",

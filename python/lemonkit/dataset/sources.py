@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from lemonkit.dataset.integrity import RESTORE, DamagedFileError, damaged, read_checked_table, write_checked_table
 from lemonkit.dataset.manifest import is_dataset
 from lemonkit.dataset.schema import SOURCES, SOURCES_SCHEMA
-from lemonkit.files import private_folder
+from lemonkit.files import file_checksum, private_folder
 from lemonkit.tabular import case_key
 
 WITHDRAWN = "withdrawn"
@@ -95,6 +95,12 @@ def is_case_hash(name: str) -> bool:
 def has_sources(dataset: Path) -> bool:
     """Tell whether this user can read which files a data set was made from."""
     return any(os.access(folder / SOURCES, os.R_OK) for folder in (dataset, private_folder(dataset)))
+
+
+def sources_version(dataset: Path) -> str | None:
+    """Return what changes whenever a data set's sources are written anew."""
+    path = private_folder(dataset) / SOURCES
+    return file_checksum(path) if is_dataset(dataset) and os.access(path, os.R_OK) else None
 
 
 def read_sources(dataset: Path) -> tuple[list[Source], Catalogue]:

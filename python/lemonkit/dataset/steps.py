@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -72,9 +73,15 @@ class VideoSteps:
     def __init__(self, root: Path, video: str, private: Path | None = None) -> None:
         self.video = video
         self.damage: list[str] = []
-        self._root = root
-        self.folder = root / VIDEOS / video
-        self.private_folder = (private or private_folder(root)) / VIDEOS / video
+        self._root, self._private = root, private or private_folder(root)
+
+    @cached_property
+    def folder(self) -> Path:
+        return self._root / VIDEOS / self.video
+
+    @cached_property
+    def private_folder(self) -> Path:
+        return self._private / VIDEOS / self.video
 
     def held(self) -> AbstractContextManager[None]:
         """Wait for the video to be free, since a worker that was given up for lost may still be writing."""
@@ -183,7 +190,8 @@ class VideoSteps:
 
     def file_versions(self) -> str:
         """Return a key that changes whenever one of the video's files is written, replaced, added or deleted."""
-        return key_of(_file_versions(self.folder), _file_versions(self.private_folder))
+        # Strings, since this runs for every video of every command, and Path is slow.
+        return key_of([_file_versions(f"{root}/{VIDEOS}/{self.video}") for root in (self._root, self._private)])
 
     def hide_shards(self) -> None:
         """Move the video's shards into the private folder, from where a later curation takes what may be kept."""
@@ -247,7 +255,7 @@ def _index_of(step: Path) -> list[StoredFrame]:
     ]
 
 
-def _file_versions(folder: str | Path) -> list[tuple[str, int, int]]:
+def _file_versions(folder: str) -> list[tuple[str, int, int]]:
     """List the files under a folder with their sizes and the times of their last change, which no program can set."""
     try:
         entries = list(os.scandir(folder))
@@ -258,5 +266,6 @@ def _file_versions(folder: str | Path) -> list[tuple[str, int, int]]:
         if entry.is_dir():
             versions += _file_versions(entry.path)
         else:
-            versions.append((entry.name, entry.stat().st_size, entry.stat().st_ctime_ns))
+            status = entry.stat()
+            versions.append((entry.name, status.st_size, status.st_ctime_ns))
     return sorted(versions)
