@@ -165,6 +165,17 @@ def test_a_new_pattern_keeps_a_withdrawn_patient_out_and_a_logo_keeps_nobody_out
     assert ("Kept out, as a withdrawn patient's" in said, videos_in(data)) == (True, {ids[0], ids[3]})
 
 
+def test_a_patient_who_is_taken_for_a_withdrawn_one_can_be_let_in(ids, tmp_path):
+    data = curate(tmp_path / "in", tmp_path / "data", case_pattern=PATTERN).path
+    lemonkit.withdraw(data, "1")
+    (tmp_path / "in/patient_1").rename(tmp_path / "in/patient_9")
+    other = new_clip(tmp_path / "in/patient_9/c.mp4", 200)
+    assert other not in videos_in(curate(tmp_path / "in", data).path)
+    curate(tmp_path / "in", data, table=write_table(tmp_path / "table.csv", **{"patient_9/a": "1"}))
+    assert videos_in(data) == {*ids[1:], other}
+    assert lemonkit.withdraw(data, "9").videos == [other]
+
+
 def test_a_patient_whose_only_file_is_unreadable_can_be_withdrawn(ids, tmp_path):
     (tmp_path / "in/patient_9").mkdir()
     (tmp_path / "in/patient_9/a.mp4").write_text("cut off")

@@ -25,7 +25,7 @@ def command(dry_run: bool, as_json: bool, **arguments: Any) -> None:
         printing.print_json(vars(withdrawal))
         return
     verb = "Would withdraw" if dry_run else "Withdrawn"
-    click.echo(f"{verb}: {', '.join(withdrawal.videos)} ({counted(withdrawal.frames, 'kept frame')})")
+    click.echo(f"{verb}: {', '.join(withdrawal.videos) or 'no video'} ({counted(withdrawal.frames, 'kept frame')})")
     lists = {
         "File": withdrawal.files,
         "Trained on it": withdrawal.runs,

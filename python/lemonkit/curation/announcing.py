@@ -23,7 +23,8 @@ def announce_exclusion(exclusion: Exclusion, known: Sequence[Source], listed: Co
         taken_out = len({source.video for source in newly_out if source.video in exclusion.videos} & set(listed))
         notice(
             f"Kept out, as a withdrawn patient's: {counted(len(newly_out), 'more file')}, such as {newly_out[0].path}; "
-            f"the data set held {taken_out:,} of them. If one is another patient's, give it that case in a table."
+            f"the data set held {taken_out:,} of them. If that is wrong, give another case in a table to the file, or "
+            "to the copy of withdrawn footage that is filed with it."
         )
     if back_in:
         notice(f"No longer of a withdrawn case: {counted(len(back_in), 'file')}, such as {back_in[0].path}.")

@@ -104,14 +104,14 @@ def _by_pattern(sources: list[Source], text: str, earlier: Catalogue, is_new: bo
         _check_pattern(pattern, [source.path for source in sources], cases)
     replaced = re.compile(earlier.case_pattern) if is_new and earlier.case_pattern else None
 
-    def is_open(source: Source) -> bool:
-        if source.case is None:
+    def takes_case(source: Source, case: str) -> bool:
+        if source.case is None or (is_case_hash(source.case) and source.case == earlier.case_hash(case)):
             return True
         found = replaced and _case_in(source.path, replaced)
         return bool(found and source.case in (found, earlier.case_hash(found)))
 
     return [
-        replace(source, case=case) if case and is_open(source) else source
+        replace(source, case=case) if case and takes_case(source, case) else source
         for source, case in zip(sources, cases, strict=True)
     ]
 

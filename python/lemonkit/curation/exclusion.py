@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from lemonkit.curation.probing import GONE, is_unchanged
-from lemonkit.dataset import WITHDRAWN, Catalogue, NamedCase, Row, Source, cases_by_video, is_case_hash, named_cases
+from lemonkit.dataset import WITHDRAWN, Catalogue, NamedCase, Row, Source, cases_by_video, named_cases
 
 SAME_DURATION = 0.1  # seconds
 
@@ -41,9 +41,10 @@ def exclude_withdrawn(
     sources = _with_cases_of_rewritten_files(sources, known, catalogue)
     cases = named_cases(sources, rows, catalogue)
     kept_out = _still_kept_out(cases, catalogue) | _new_names(cases, known, catalogue, withdrawn_footage)
-    hashes = {*catalogue.withdrawn_cases, *kept_out.values()}
-    # A file whose case is a hash stays out until a table gives it another.
-    hashes.update(source.case for source in sources if source.case and is_case_hash(source.case))
+    # A case is withdrawn by its name, by a video's id, or because withdrawn footage is filed under it.
+    hashes = {*catalogue.withdrawn_cases, *map(catalogue.case_hash, withdrawn_videos)}
+    hashes.update(case_hash for video, case_hash in kept_out.items() if video in withdrawn_footage)
+    kept_out = {video: case_hash for video, case_hash in kept_out.items() if case_hash in hashes}
     staying = [case for case in cases if case.hash not in hashes]
 
     # What the data set already holds for another patient is not theirs to lose, such as a logo in every folder.

@@ -171,7 +171,7 @@ class _Plan:
         return case.videos & self._with_footage
 
     def _is_withdrawn(self, case: NamedCase) -> bool:
-        return case.hash is not None and (case.hash in self._catalogue.withdrawn_cases or case.hash == case.name)
+        return case.hash in self._catalogue.withdrawn_cases or case.hash in self._catalogue.kept_out.values()
 
     def _refuse_to_empty(self, related: Collection[NamedCase]) -> None:
         for case in related:
@@ -189,7 +189,8 @@ class _Plan:
             withdrawn[case_hash] = sorted({*withdrawn.get(case_hash, []), *(case.videos & self.videos)})
         catalogue = replace(self._catalogue, withdrawn_cases=withdrawn)
         if self.sources:
-            exclusion = exclude_withdrawn(self.sources, self.sources, self._rows, catalogue, self.videos, ())
+            gone = writer.review.withdrawn() | self.videos, writer.review.withdrawn_footage()
+            exclusion = exclude_withdrawn(self.sources, self.sources, self._rows, catalogue, *gone)
             writer.write_sources(exclusion.sources, exclusion.catalogue)
 
     def _commit_without(self, videos: list[str], dataset: Dataset, writer: DatasetWriter, review: str | None) -> None:
