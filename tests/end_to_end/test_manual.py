@@ -25,7 +25,7 @@ SMALL = QUICK_EVALUATION | tiny({"filter.resnet-frames": {"size": 32, "epochs": 
 SMALL |= {"finetune.least_steps": 2, "head.dpt.epochs": 1, "head.tcn.epochs": 2, "head.linear.epochs": 1}
 # These need GPUs, other people's files, servers, workers or hours. Other tests run what they can of them.
 ONLY_PARSED = re.compile(
-    r"--devices 8|\.pth|collect|yolo|llm|example|executor ray|--workers"
+    r"--devices 8|\.pth|evaluate dinov2 |collect|yolo|llm|example|executor ray|--workers"
     r"|lemon review|lemon demo|studies/|benchmarks/|ablation$"
 )
 

@@ -167,7 +167,9 @@ def test_training_needs_no_sources_table_and_logs_to_tensorboard(dataset, tmp_pa
 def test_a_damaged_shard_is_named(copy, tmp_path):
     for shard in copy.rglob("*.tar"):
         shard.write_bytes(bytes(shard.stat().st_size))
-    assert ".tar at byte" in error_of("pretrain", copy, "-o", tmp_path / "run", *as_options(TINY_TRAINING))
+    assert ".tar: damaged in the frame at byte" in error_of(
+        "pretrain", copy, "-o", tmp_path / "run", *as_options(TINY_TRAINING)
+    )
 
 
 @pytest.mark.parametrize(

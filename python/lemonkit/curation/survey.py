@@ -59,8 +59,11 @@ def survey_curation(
     with_file = {source.video for source in usable if not source.error}
 
     def is_settled(video: str) -> bool:
-        state = video_state(VideoSteps(output, video), curation, review.verdicts(video), video in with_file)
-        return verified.get(video) == state
+        steps, verdicts = VideoSteps(output, video), review.verdicts(video)
+        if verified[video] == video_state(steps, curation, verdicts, video in with_file):
+            return True
+        result = steps.read_result()  # a copy has new times, and is checked as curation would check it
+        return bool(result and result.rules == curation.rules(verdicts) and steps.is_whole(result))
 
     def is_analysed(source: Source) -> bool:
         if not source.video:
