@@ -21,7 +21,7 @@ from usage import usage_of
 TIMED = {
     "Waiting for the decoder": [(Child, "call")],
     "Embedding": [(Encoder, "embed")],
-    "Text models": [(onnxruntime.InferenceSession, "run")],
+    "Text detector": [(onnxruntime.InferenceSession, "run")],
 }
 
 

@@ -137,7 +137,9 @@ def _library() -> Iterator[Any]:
     try:
         import transformers
     except ImportError:
-        raise LemonError("a transformers folder needs that library: pip install 'lemonkit[transformers]'") from None
+        raise LemonError(
+            "a transformers folder needs that library; install lemonkit with its `transformers` extra"
+        ) from None
     logging: Any = transformers.utils.logging
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
