@@ -114,5 +114,5 @@ def test_pickled_weights_run_no_code(tmp_path):
 def test_without_the_library_the_extra_is_named(tmp_path, monkeypatch):
     saved("resnet", tmp_path)
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(LemonError, match=r"lemonkit\[transformers\]"):
+    with pytest.raises(LemonError, match="its `transformers` extra"):
         Backbone.named(str(tmp_path)).load()
