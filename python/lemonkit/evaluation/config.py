@@ -29,6 +29,7 @@ class EvaluateOptions(Options):
     metrics: list[str] = Field(default_factory=list)
     label_fraction: float = Field(gt=0, le=1)
     finetune: bool
+    refit: bool = True
     resamples: int = Field(ge=100, le=100_000)
     frame_pairs: int = Field(ge=2, le=10_000)
 

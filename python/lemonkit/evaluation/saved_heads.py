@@ -65,7 +65,7 @@ class SavedHead:
     @property
     def segments(self) -> bool:
         """Whether it predicts masks."""
-        return "map" in self.network.shape.reads
+        return self.network.shape.segments
 
     def find_backbone(self, near: Path, options: Mapping[str, Mapping[str, Any]]) -> Path | None:
         """Return the folder of this head's backbone, if a run that holds the head, or the path `near`, has kept it."""

@@ -23,12 +23,19 @@ class Shape:
     """The input and the output of a head's network.
 
     `widths` are the channels of the feature maps that it reads, from shallow to deep, or of the features alone.
+    `pools` says that it reads feature maps to classify whole images, and not to segment them.
     """
 
     reads: Reads
     widths: Sequence[int]
     classes: int
     multilabel: bool = False
+    pools: bool = False
+
+    @property
+    def segments(self) -> bool:
+        """Whether the network predicts masks."""
+        return "map" in self.reads and not self.pools
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,8 @@ class Schedule:
 class Network(CheckedSignatures, nn.Module):
     """A head's network.
 
-    It maps B x D features to B x classes logits, or a list of feature maps to B x classes x h x w logits of any size.
+    It takes B x D features, or a list of B x C x h x w feature maps. It gives B x classes logits, or if it segments,
+    B x classes x h x w logits of any size.
     """
 
     def __init__(self, shape: Shape) -> None:
