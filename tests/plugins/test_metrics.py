@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lemonkit.plugins import registry
+from lemonkit.plugins import LemonError, registry
 from lemonkit.plugins.contracts import BrokenContractError
 from lemonkit.plugins.contracts.evaluation import check_metric
 from lemonkit.plugins.metrics import ClassPredictions, Metric
@@ -64,6 +64,13 @@ def test_a_plain_function_sees_each_resamples_rows_and_is_undefined_where_it_rai
 def test_an_error_on_the_whole_test_set_is_not_hidden():
     labels = np.array([[True, False]])
     with pytest.raises(ValueError, match="a class is absent"):
+        Sensitivity().scorer(ClassPredictions(np.array([0]), 1, labels, labels.astype(float)))
+
+
+def test_a_score_that_returns_nothing_is_refused(monkeypatch):
+    monkeypatch.setattr(Sensitivity, "score", lambda *_: None)
+    labels = np.array([[True, False]])
+    with pytest.raises(LemonError, match="'sensitivity' returned None"):
         Sensitivity().scorer(ClassPredictions(np.array([0]), 1, labels, labels.astype(float)))
 
 

@@ -10,7 +10,7 @@ from lemonkit.evaluation.evaluate import (
     open_output,
 )
 from lemonkit.evaluation.features import load_encoder
-from lemonkit.evaluation.head_training import logits_to_mask
+from lemonkit.evaluation.head_inputs import logits_to_mask
 from lemonkit.evaluation.label_free import LabelFree, measure_without_labels, store_run_results
 from lemonkit.evaluation.leakage import record_validation_cases, refuse_overlap, refuse_overlap_with_backbone
 from lemonkit.evaluation.phase_scoring import PhaseScores, score_phase_files

@@ -101,13 +101,26 @@ class ScoreCache:
             evaluation.seed,
         )
 
-    def has(self, setup: TaskSetup) -> bool:
-        """Return whether an entry is there and intact. Nothing is changed."""
-        return find_damaged_file(self._entry(setup)) is None
+    def has(self, setup: TaskSetup, refitted: bool = False) -> bool:
+        """Return whether an entry is there and intact, and if asked, its refitted head too. Nothing is changed."""
+        folders = [self._entry(setup)]
+        if refitted and self.head_folder(setup).exists():
+            folders.append(self.refitted_folder(setup))
+        return not any(map(find_damaged_file, folders))
+
+    def choices(self, setup: TaskSetup) -> list[dict[str, Any]]:
+        """Return what validation chose for an entry's head, in each fold where it chose anything."""
+        first_score, *_ = read_json(self._entry(setup) / SCORES_FILE)
+        return list(first_score["estimate"]["chosen"])
 
     def head_folder(self, setup: TaskSetup) -> Path:
         """Return the folder of an entry's head, which exists if the head is a network."""
         return self._entry(setup) / HEAD_FOLDER
+
+    def refitted_folder(self, setup: TaskSetup) -> Path:
+        """Return the folder of an entry's head as refitted on all the labels. It is an entry by itself."""
+        entry = self._entry(setup)
+        return entry.with_name(f"refitted-{entry.name}")
 
     def load(self, setup: TaskSetup, label: str) -> list[Score] | None:
         """Return an entry's scores, for the backbone called `label`, or None if they must be computed."""

@@ -30,6 +30,7 @@ class EvaluateOptions(Options):
     label_fraction: float = Field(gt=0, le=1)
     finetune: bool
     refit: bool = True
+    map_cache_gib: NonNegativeFloat = 8
     resamples: int = Field(ge=100, le=100_000)
     frame_pairs: int = Field(ge=2, le=10_000)
 
@@ -110,7 +111,7 @@ class Evaluation:
 
     def suits(self, data: LabelledImages) -> bool:
         """Return whether some head suits some task of a benchmark."""
-        return any(head.reads(task) for task in data.tasks for head in self.heads)
+        return any(_reads(head, task, data) for task in data.tasks for head in self.heads)
 
     def task_setups(self, data: LabelledImages) -> list[TaskSetup]:
         """Pair each task of a benchmark with each head that suits it. Refuse a metric that does not fit its task."""
@@ -121,7 +122,7 @@ class Evaluation:
         setups = []
         for task in data.tasks:
             for head in self.heads:
-                reads = head.reads(task)
+                reads = _reads(head, task, data)
                 if reads:
                     setups.append(self._task_setup(task, head, reads))
         return setups
@@ -156,6 +157,14 @@ class Evaluation:
             with suppress(LemonError):  # it is broken, or needs options
                 metrics.setdefault(name, Metric.create(name, self.metric_options.get(name)))
         return [name for name, metric in metrics.items() if metric.suits(task)]
+
+
+def _reads(head: Head, task: Task | Segmentation, data: LabelledImages) -> Reads | None:
+    """Return a head's input for a task, or None if it does not suit. A whole video has no feature map."""
+    reads = head.reads(task)
+    if reads and "map" in reads and data.whole_videos:
+        return None
+    return reads
 
 
 def _default_metrics(task: Task | Segmentation) -> Sequence[str]:

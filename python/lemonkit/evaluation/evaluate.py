@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from lemonkit._io.files import locked
+from lemonkit._io.files import atomic, locked
 from lemonkit._io.progress import notice
 from lemonkit.dataset import Dataset, stored_settings
 from lemonkit.errors import LemonError
 from lemonkit.evaluation.bootstrap import score_with_bootstrap
-from lemonkit.evaluation.cache import BackboneCache, ScoreCache, backbone_key
+from lemonkit.evaluation.cache import BackboneCache, ScoreCache, backbone_key, is_folder_cached
 from lemonkit.evaluation.config import Evaluation, TaskSetup
 from lemonkit.evaluation.features import FeatureExtractor
 from lemonkit.evaluation.finetuning import finetune
@@ -25,7 +25,16 @@ from lemonkit.evaluation.head_training import (
     train_frozen_heads,
 )
 from lemonkit.evaluation.leakage import count_near_duplicates, refuse_overlap_with_backbone
-from lemonkit.evaluation.results import HEADS_FOLDER, BenchmarkResult, Score, backbone_id, is_path, numbered_ids
+from lemonkit.evaluation.refitting import refit_head, refits_heads
+from lemonkit.evaluation.results import (
+    HEADS_FOLDER,
+    REFITTED_HEADS_FOLDER,
+    BenchmarkResult,
+    Score,
+    backbone_id,
+    is_path,
+    numbered_ids,
+)
 from lemonkit.evaluation.saved_heads import save_head
 from lemonkit.evaluation.upgrading import upgrade_output
 from lemonkit.plugins.backbones import Backbone
@@ -90,6 +99,7 @@ def evaluate_backbones(
     """Score each backbone on one benchmark, with paired intervals.
 
     `output` is the folder that keeps the cache, and in which `store` puts the result and the last backbone's heads.
+    Only heads that are stored are also refitted on all the labels.
     """
     data = benchmark.load()
     setups = evaluation.task_setups(data)
@@ -101,14 +111,12 @@ def evaluate_backbones(
         scores_by_backbone = []
         for tested in backbones:
             near_duplicates[tested.label] = _count_seen_test_images(tested, data, evaluation, cache_folder)
-            scores, last_heads = _evaluate_backbone(tested, data, setups, evaluation, cache_folder)
-            scores_by_backbone.append(scores)
+            scores_by_backbone.append(_evaluate_backbone(tested, data, setups, evaluation, cache_folder))
 
         _report_unused_components(benchmark.benchmark.name, setups, evaluation)
         result = _summarise(backbones, benchmark, evaluation, scores_by_backbone, near_duplicates)
         if output and store:
-            heads = {f"{HEADS_FOLDER}/{result.benchmark}/{name}": head for name, head in last_heads.items()}
-            store(folder, result, heads)
+            store(folder, result, _heads_to_store(backbones[-1], benchmark, setups, evaluation, cache_folder))
     return result
 
 
@@ -118,15 +126,14 @@ def _evaluate_backbone(
     setups: Sequence[TaskSetup],
     evaluation: Evaluation,
     cache_folder: Path,
-) -> tuple[list[Score], dict[str, Path]]:
-    """Extract features, train and score each task's heads. Return the scores, and the saved heads by TASK-HEAD."""
+) -> list[Score]:
+    """Extract features, train and score each task's heads, and cache the scores with the first fold's heads."""
     label = tested.label
     backbone = tested.backbone
     options = evaluation.options
     extractor = FeatureExtractor.of_backbone(label, backbone, evaluation.device, evaluation.seed, cache_folder)
     cache = ScoreCache(extractor.cache, data, evaluation)
     all_scores = []
-    heads = {}
     for setup in setups:
         scores = cache.load(setup, label)
         if scores is None:
@@ -140,20 +147,56 @@ def _evaluate_backbone(
             chosen = [head.chosen for head in trained]
             scores = score_with_bootstrap(label, setup, predictions, chosen, data, options.resamples)
 
+            network = trained[0].network
             with cache.saving(setup, scores) as head_folder:
-                if trained[0].network is not None and not data.whole_videos:
-                    save_head(head_folder, trained[0], setup, label, backbone_key(backbone, evaluation.seed))
+                if network is not None and not data.whole_videos:
+                    key = backbone_key(backbone, evaluation.seed)
+                    save_head(head_folder, network, setup, label, key, finetuned_backbone=trained[0].finetuned_backbone)
         all_scores += scores
-        if cache.head_folder(setup).exists():
-            heads[f"{setup.task.name}-{setup.head.name}"] = cache.head_folder(setup)
-    return all_scores, heads
+    return all_scores
 
 
-def is_evaluated(backbone: Backbone, benchmark: BenchmarkData, evaluation: Evaluation, output: Path) -> bool:
-    """Return whether `evaluate_backbones` would find all of a backbone's scores in the cache. Nothing is written."""
+def _heads_to_store(
+    tested: BackboneUnderTest,
+    benchmark: BenchmarkData,
+    setups: Sequence[TaskSetup],
+    evaluation: Evaluation,
+    cache_folder: Path,
+) -> dict[str, Path]:
+    """Refit a scored backbone's heads. Return the cache's scored and refitted heads, by their paths in the output."""
+    data = benchmark.load()
+    label = tested.label
+    extractor = FeatureExtractor.of_backbone(label, tested.backbone, evaluation.device, evaluation.seed, cache_folder)
+    cache = ScoreCache(extractor.cache, data, evaluation)
+    heads = {}
+    for setup in setups:
+        if not cache.head_folder(setup).exists():
+            continue
+        name = f"{benchmark.benchmark.name}/{setup.task.name}-{setup.head.name}"
+        heads[f"{HEADS_FOLDER}/{name}"] = cache.head_folder(setup)
+        if not refits_heads(evaluation):
+            continue
+
+        refitted_folder = cache.refitted_folder(setup)
+        if not is_folder_cached(refitted_folder):
+            network = refit_head(extractor, data, setup, cache.choices(setup), evaluation)
+            if network is None:  # the folds chose different variants, and not all of them are networks
+                continue
+            key = backbone_key(tested.backbone, evaluation.seed)
+            with atomic(refitted_folder) as partial:
+                save_head(partial, network, setup, label, key, refitted=True)
+        heads[f"{REFITTED_HEADS_FOLDER}/{name}"] = refitted_folder
+    return heads
+
+
+def is_evaluated(
+    backbone: Backbone, benchmark: BenchmarkData, evaluation: Evaluation, output: Path, stores_heads: bool = False
+) -> bool:
+    """Return whether the cache has all of a backbone's scores, and any refitted heads to store. Nothing is written."""
     data = benchmark.load()
     cache = ScoreCache(BackboneCache.of(backbone, evaluation.seed, output / EVALUATION_FOLDER), data, evaluation)
-    return all(cache.has(setup) for setup in evaluation.task_setups(data))
+    refitted = stores_heads and refits_heads(evaluation)
+    return all(cache.has(setup, refitted) for setup in evaluation.task_setups(data))
 
 
 def _check_leakage(backbones: Sequence[BackboneUnderTest], benchmark: BenchmarkData) -> None:

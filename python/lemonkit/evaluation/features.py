@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.preprocessing import normalize
+from torch import Tensor
 
 from lemonkit._io.batching import batched
 from lemonkit._io.files import UnusableFileError
@@ -38,16 +40,12 @@ def load_encoder(backbone: Backbone, device: str, seed: int) -> Encoder:
     return encoder_of(backbone).to(device).eval()
 
 
+@dataclass(frozen=True)
 class FeatureMaps:
-    """The feature maps of all the images at one depth, which are read from the cache when they are indexed."""
+    """The feature maps of all the images. `read` gives some rows' maps at each depth, whose channels are `widths`."""
 
-    def __init__(self, files: Sequence[Path]) -> None:
-        self._chunks = [np.load(file, mmap_mode="r") for file in files]
-        self.channels: int = self._chunks[0].shape[1]
-
-    def __getitem__(self, rows: Rows) -> NDArray[np.float16]:
-        """Read the maps of some images."""
-        return np.stack([self._chunks[row // CHUNK_SIZE][row % CHUNK_SIZE] for row in rows])
+    widths: Sequence[int]
+    read: Callable[[Rows], list[NDArray[np.float16]]]
 
 
 class FeatureExtractor:
@@ -57,6 +55,7 @@ class FeatureExtractor:
         self.label = label
         self.cache = cache
         self._load = load
+        self._blank_maps: dict[int, Tensor] = {}
 
     @classmethod
     def of_backbone(cls, label: str, backbone: Backbone, device: str, seed: int, cache_folder: Path) -> Self:
@@ -75,16 +74,38 @@ class FeatureExtractor:
         """The backbone's network, which is loaded on first use."""
         return self._load()
 
-    def features(self, images: ImageSource) -> Features:
-        """Return the features of all the images."""
-        return np.concatenate([np.load(feature_file) for [feature_file] in self._cached_files(images, [])])
+    def features(self, images: ImageSource, also_cache: Iterable[int] = ()) -> Features:
+        """Return the features of all the images. The same pass caches the feature maps at the depths `also_cache`."""
+        files_by_chunk = self._cached_files(images, sorted(set(also_cache)))
+        return np.concatenate([np.load(feature_file) for feature_file, *_ in files_by_chunk])
 
-    def feature_maps(self, images: ImageSource, depths: Iterable[int]) -> dict[int, FeatureMaps]:
-        """Return the feature maps of all the images by depth, from one pass of the backbone."""
+    def feature_maps(self, images: ImageSource, depths: Sequence[int], also_cache: Iterable[int] = ()) -> FeatureMaps:
+        """Cache the images' feature maps at `depths` and at `also_cache` in one pass, and return the former."""
+        all_depths = sorted({*depths, *also_cache})
+        _, *files_by_depth = zip(*self._cached_files(images, all_depths), strict=True)
+        chunks_by_depth = []
+        for depth in depths:
+            chunks_by_depth.append([np.load(file, mmap_mode="r") for file in files_by_depth[all_depths.index(depth)]])
+
+        def read(rows: Rows) -> list[NDArray[np.float16]]:
+            places = [divmod(row, CHUNK_SIZE) for row in rows]
+            return [np.stack([chunks[chunk][index] for chunk, index in places]) for chunks in chunks_by_depth]
+
+        return FeatureMaps([chunks[0].shape[1] for chunks in chunks_by_depth], read)
+
+    def uncached_maps(self, images: ImageSource, depths: Sequence[int]) -> FeatureMaps:
+        """Return feature maps that the backbone computes whenever they are read."""
         unique_depths = sorted(set(depths))
-        files_by_chunk = self._cached_files(images, unique_depths)
-        _, *files_by_depth = zip(*files_by_chunk, strict=True)
-        return dict(zip(unique_depths, map(FeatureMaps, files_by_depth), strict=True))
+
+        def read(rows: Rows) -> list[NDArray[np.float16]]:
+            _, *maps = self._run_backbone(images.read(rows.tolist(), self.encoder.size), unique_depths)
+            return [maps[unique_depths.index(depth)] for depth in depths]
+
+        return FeatureMaps([len(maps) for maps in self._maps_of_blank_image(depths)], read)
+
+    def map_gib(self, images: ImageSource, depths: Sequence[int]) -> float:
+        """Return the GiB that the images' feature maps would take in the cache."""
+        return len(images) * sum(maps.half().nbytes for maps in self._maps_of_blank_image(depths)) / 2**30
 
     def video_features(self, videos: Sequence[Path], pooling: WholeVideos, readers: Sequence[Reader]) -> Features:
         """Return one pooled feature vector for each whole video."""
@@ -96,16 +117,11 @@ class FeatureExtractor:
                 bar.advance()
         return np.stack(features)
 
-    @torch.inference_mode()
     def depths(self, head_name: str, reads: Reads) -> list[int]:
         """Return the depths of the feature maps that a head reads, and refuse a backbone that cannot give them."""
-        encoder = self.encoder
-        depths = encoder.depths(reads)
-        if not depths:
-            return depths
-        image = torch.zeros(1, 3, encoder.size, encoder.size, device=encoder.mean.device)
+        depths = self.encoder.depths(reads)
         try:
-            encoder.maps(image, sorted(set(depths)))
+            self._maps_of_blank_image(depths)
         except LemonError:
             raise
         except Exception as error:  # each of timm's families fails differently
@@ -113,6 +129,17 @@ class FeatureExtractor:
             problem = f"the head {head_name!r} reads {maps}, which {self.label} cannot give"
             raise LemonError(f"{problem} ({first_line(error)}); choose another head or backbone") from error
         return depths
+
+    @torch.inference_mode()
+    def _maps_of_blank_image(self, depths: Sequence[int]) -> list[Tensor]:
+        """Return one image's C x h x w map at each depth, to tell their sizes."""
+        if not self._blank_maps.keys() >= set(depths):
+            encoder = self.encoder
+            unique_depths = sorted(set(depths))
+            image = torch.zeros(1, 3, encoder.size, encoder.size, device=encoder.mean.device)
+            _, maps = encoder.maps(image, unique_depths)
+            self._blank_maps |= {depth: batch[0] for depth, batch in zip(unique_depths, maps, strict=True)}
+        return [self._blank_maps[depth] for depth in depths]
 
     def _cached_files(self, images: ImageSource, depths: Sequence[int]) -> list[list[Path]]:
         """Compute what the cache lacks. Return for each chunk the file of its features, then those of its maps."""

@@ -24,22 +24,19 @@ from lemonkit.evaluation.bootstrap import validation_score
 from lemonkit.evaluation.cache import is_folder_cached, is_run_cached, seal_run
 from lemonkit.evaluation.config import Evaluation, TaskSetup
 from lemonkit.evaluation.features import FeatureExtractor, load_encoder
-from lemonkit.evaluation.head_training import (
+from lemonkit.evaluation.head_inputs import (
     ClassificationInputs,
-    Fold,
     HeadInputs,
-    SegmentationInputs,
-    TrainedHead,
     extract_head_inputs,
-    is_multilabel,
+    map_inputs,
     resize_mask,
-    train_head,
 )
+from lemonkit.evaluation.head_training import Fold, TrainedHead, train_head
 from lemonkit.evaluation.images import BenchmarkImages, StoredImages, chunks_of
 from lemonkit.evaluation.saved_heads import WEIGHTS_FILE
 from lemonkit.plugins.backbones import Backbone, Encoder
-from lemonkit.plugins.evaluation import Head, LabelledImages, Rows, Segmentation, Task
-from lemonkit.plugins.networks import Network, Shape
+from lemonkit.plugins.evaluation import Head, LabelledImages, Rows, Segmentation, Task, fits_maps, shape_for
+from lemonkit.plugins.networks import Network
 from lemonkit.plugins.training import Learner
 from lemonkit.runs import Run
 from lemonkit.training import Batch, BatchLoader, TrainingJob, Validation, ValidationCallbacks, run_training
@@ -95,9 +92,9 @@ def finetune(
 
 def _trains_end_to_end(setup: TaskSetup) -> bool:
     """Return whether a head is a network that can learn from shuffled batches of images."""
-    if setup.reads == "sequence":
+    if setup.reads == "sequence" or fits_maps(setup.head, setup.task):
         return False
-    return setup.head.network(Shape(setup.reads, widths=[1, 1, 1, 1], classes=2)) is not None
+    return setup.head.network(shape_for(setup.task, setup.reads, widths=[1, 1, 1, 1])) is not None
 
 
 def _train(
@@ -138,7 +135,7 @@ class BackboneWithHead(Encoder):
         widths = [maps[depth].shape[1] for depth in self.head_depths]
         if not widths:
             widths = [body.dimensions]
-        network = setup.head.network(Shape(setup.reads, widths, len(setup.task.classes), is_multilabel(setup.task)))
+        network = setup.head.network(shape_for(setup.task, setup.reads, widths))
         assert network is not None
         self.network: Network = network
 
@@ -257,11 +254,10 @@ def _validate(setup: TaskSetup, groups: Rows, images: FrameImages, rows: Rows, s
     device = str(model.mean.device)
     with FeatureExtractor.temporary(model.body, scratch) as extractor:
         inputs: HeadInputs
-        if isinstance(task, Task):
+        if isinstance(task, Task) and not model.head_depths:
             inputs = ClassificationInputs(task, groups[rows], extractor.features(validation_images), device)
         else:
-            maps_by_depth = extractor.feature_maps(validation_images, model.head_depths)
-            maps = [maps_by_depth[depth] for depth in model.head_depths]
-            inputs = SegmentationInputs(task, groups[rows], maps, model.size, device)
+            maps = extractor.feature_maps(validation_images, model.head_depths)
+            inputs = map_inputs(task, groups[rows], maps, model.size, device)
         predictions = inputs.predict(model.network, np.arange(len(rows)), low_resolution=True)
     return validation_score(setup.primary_metric, predictions)

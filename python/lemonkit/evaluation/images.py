@@ -28,7 +28,7 @@ class ImageSource(Protocol):
     def identity(self, rows: range) -> object:
         """Return a JSON value that changes whenever one of these images does."""
 
-    def read(self, rows: range, size: int) -> Sequence[RGBImage]:
+    def read(self, rows: Sequence[int], size: int) -> Sequence[RGBImage]:
         """Read some images, resized to squares."""
 
 
@@ -64,7 +64,7 @@ class BenchmarkImages:
         times = None if self.times is None else self.times[rows].tolist()
         return [identities[path] for path in paths], times, self.crop_borders, *plugin_reader_records(self.readers)
 
-    def read(self, rows: range, size: int) -> Sequence[RGBImage]:
+    def read(self, rows: Sequence[int], size: int) -> Sequence[RGBImage]:
         """Decode the images from their files."""
         prepare = _crop_black_borders if self.crop_borders else None
         return read_labelled_frames(self.paths, self.times, rows, size, prepare, self.readers)
@@ -85,7 +85,7 @@ class StoredImages:
         """Identify the images by their data set and their locations in it."""
         return self.fingerprint, self.jpegs.locations[rows].tolist()
 
-    def read(self, rows: range, size: int) -> Sequence[RGBImage]:
+    def read(self, rows: Sequence[int], size: int) -> Sequence[RGBImage]:
         """Decode the JPEGs."""
         with ThreadPoolExecutor() as pool:
             return list(pool.map(lambda row: resize(self.jpegs[row], size, size), rows))

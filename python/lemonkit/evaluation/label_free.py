@@ -14,7 +14,7 @@ from lemonkit.dataset import Dataset
 from lemonkit.evaluation.config import Evaluation
 from lemonkit.evaluation.features import FeatureExtractor
 from lemonkit.evaluation.images import StoredImages
-from lemonkit.evaluation.results import BenchmarkResult, store_results
+from lemonkit.evaluation.results import BenchmarkResult, announce_heads, store_results
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Features, Rows
 from lemonkit.runs import EVALUATION_FOLDER, REPORT_FILE, RESULTS_FILE
@@ -69,6 +69,7 @@ def store_run_results(
     anonymous = {"label_free": measures, "benchmark": result.anonymous().model_dump() if result else None}
     named = {"label_free": measures, "benchmark": result.model_dump() if result else None}
     store_results(folder, RESULTS_FILE, anonymous, named, heads, reports=[REPORT_FILE])
+    announce_heads(folder, heads)
 
 
 def effective_rank(features: Features) -> float:

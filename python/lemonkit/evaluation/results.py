@@ -27,6 +27,7 @@ from lemonkit.plugins.registry import registry
 from lemonkit.runs import REPORT_FILE, remove_thumbnails
 
 HEADS_FOLDER = "heads"
+REFITTED_HEADS_FOLDER = "refitted-heads"
 EARLIER_FOLDER = "earlier"
 # What `lemon run` calls its two backbones.
 STARTING = "starting"
@@ -250,6 +251,17 @@ def store_benchmark_result(folder: Path, result: BenchmarkResult, heads: Mapping
     """Store the result of `lemon evaluate` as results-BENCHMARK.json, with its trained heads."""
     file_name = f"results-{result.benchmark}.json"
     store_results(folder, file_name, result.anonymous().model_dump(), result.model_dump(), heads)
+    announce_heads(folder, heads)
+
+
+def announce_heads(folder: Path, heads: Iterable[str]) -> None:
+    """Say which of the heads that were stored at these relative paths are for prediction."""
+    kinds = {Path(path).parts[0] for path in heads}
+    scored = f"The heads that were scored are in {folder / HEADS_FOLDER}."
+    if REFITTED_HEADS_FOLDER in kinds:
+        notice(f"{scored} Predict with those in {folder / REFITTED_HEADS_FOLDER}, which have learnt all the labels.")
+    elif kinds:
+        notice(f"{scored} None is refitted with --finetune, --label-fraction or evaluate.refit=false.")
 
 
 def store_results(
@@ -279,7 +291,7 @@ def store_results(
         and all(holds_same_files(folder / path, heads[path]) for path in existing_heads)
     )
     if not is_unchanged:
-        _move_to_earlier(folder, [*existing_heads, *reports, file_name])
+        _move_to_earlier(folder, [*existing_heads, *_outdated_refits(folder, heads), *reports, file_name])
     write_results(folder, file_name, anonymous, named)
     for path, saved_head in heads.items():
         if not (folder / path).exists():
@@ -311,6 +323,16 @@ def holds_same_files(folder: Path, other: Path) -> bool:
         if not (counterpart.is_file() and filecmp.cmp(file, counterpart, shallow=False)):
             return False
     return True
+
+
+def _outdated_refits(folder: Path, heads: Mapping[str, Path]) -> list[str]:
+    """Return the paths of the refitted heads whose scored heads are being replaced by different ones."""
+    refits = []
+    for path, saved_head in heads.items():
+        kind, _, name = path.partition("/")
+        if kind == HEADS_FOLDER and not holds_same_files(folder / path, saved_head):
+            refits.append(f"{REFITTED_HEADS_FOLDER}/{name}")
+    return refits
 
 
 def _holds_json(path: Path, value: Any) -> bool:

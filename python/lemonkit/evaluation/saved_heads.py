@@ -16,7 +16,6 @@ from lemonkit._io.weights import load_strictly, read_weights, save_weights
 from lemonkit.errors import LemonError
 from lemonkit.evaluation.cache import backbone_key
 from lemonkit.evaluation.config import TaskSetup
-from lemonkit.evaluation.head_training import TrainedHead
 from lemonkit.evaluation.results import backbone_id
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Head, Task
@@ -43,6 +42,7 @@ class _HeadManifest:
     backbone: str
     backbone_key: str
     option_files: list[str] = field(default_factory=list)
+    refitted: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class SavedHead:
         fps: The rate at which it must see frames, if it is a sequence head.
         backbone: The name or the id of the backbone that it was trained on.
         backbone_key: The key of that backbone's weights and preprocessing.
+        refitted: Whether it was trained on all the labels, test labels included.
     """
 
     folder: Path
@@ -61,6 +62,7 @@ class SavedHead:
     backbone: str
     backbone_key: str
     network: Network
+    refitted: bool = False
 
     @property
     def segments(self) -> bool:
@@ -76,15 +78,22 @@ class SavedHead:
         return None
 
 
-def save_head(folder: Path, trained: TrainedHead, setup: TaskSetup, backbone_label: str, starting_key: str) -> None:
+def save_head(
+    folder: Path,
+    network: Network,
+    setup: TaskSetup,
+    backbone_label: str,
+    starting_key: str,
+    *,
+    finetuned_backbone: Path | None = None,
+    refitted: bool = False,
+) -> None:
     """Write a head with all that it needs: the files that its options name, and its backbone if that was fine-tuned.
 
     `starting_key` is the `backbone_key` of the backbone that was evaluated.
     """
-    network = trained.network
-    assert network is not None
-    if trained.finetuned_backbone:
-        copy_folder(trained.finetuned_backbone, folder / BACKBONE_FOLDER, exclude=[WEIGHTS_FILE])
+    if finetuned_backbone:
+        copy_folder(finetuned_backbone, folder / BACKBONE_FOLDER, exclude=[WEIGHTS_FILE])
         key = backbone_key(Backbone.named(str(folder / BACKBONE_FOLDER)), 0)
         backbone_name = FINETUNED_BACKBONE_NAME
     else:
@@ -102,6 +111,7 @@ def save_head(folder: Path, trained: TrainedHead, setup: TaskSetup, backbone_lab
         backbone=backbone_name,
         backbone_key=key,
         option_files=option_files,
+        refitted=refitted,
     )
     write_json(folder / MANIFEST_FILE, {"format": FORMAT, **asdict(manifest)})
     save_weights(network, folder / WEIGHTS_FILE)
@@ -136,7 +146,10 @@ def load_head(folder: Path) -> SavedHead:
         raise LemonError(f"{folder}: the head {name!r} is no network")
     head.announce_version_change(manifest.head.get("package", ""), manifest.head.get("version", ""), folder)
     load_strictly(network, read_weights(folder / WEIGHTS_FILE), folder / WEIGHTS_FILE)
-    return SavedHead(folder, manifest.classes, manifest.fps, manifest.backbone, manifest.backbone_key, network.eval())
+    network.eval()
+    return SavedHead(
+        folder, manifest.classes, manifest.fps, manifest.backbone, manifest.backbone_key, network, manifest.refitted
+    )
 
 
 def _copy_option_files(head: Head, folder: Path) -> tuple[dict[str, Any], list[str]]:

@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from lemonkit._io.images import apply_orientation
 from lemonkit._io.mask_files import read_mask
@@ -21,6 +22,7 @@ Rows = NDArray[np.intp]  # indices of images
 LabelMatrix = NDArray[np.bool_]  # images x classes
 Truth = LabelMatrix  # its name in the first release
 Predictor = Callable[[Features], NDArray[np.float64]]
+MapReader = Callable[[Rows], list[Tensor]]  # gives some images' B x C x h x w feature maps, from shallow to deep
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,8 @@ class Benchmark(BaseComponent):
 class Head(DeviceComponent):
     """Learns a task's labels from a backbone's outputs, as a linear probe does.
 
-    A head that reads features needs only `fit`. Any other needs `network` and `schedule`.
+    A head that reads features needs only `fit`. Any other needs `network` and `schedule`. One that classifies images
+    from their feature maps may define `fit_maps` in place of `schedule`.
     """
 
     kind = "head"
@@ -170,7 +173,7 @@ class Head(DeviceComponent):
         return "features" if isinstance(task, Task) else None
 
     def variants(self) -> Sequence[Self]:
-        """Return the hyperparameter grid that validation data chooses from, for a head that reads features."""
+        """Return the hyperparameter grid that validation data chooses from, for a head with `fit` or `fit_maps`."""
         return [self]
 
     def fit(self, features: Features, truth: LabelMatrix, multilabel: bool) -> Predictor:
@@ -180,6 +183,14 @@ class Head(DeviceComponent):
         """
         raise SignatureError(f"the head {self.name!r} must define `def fit(self, features, truth, multilabel)`")
 
+    def fit_maps(self, read_maps: MapReader, labels: LabelMatrix, multilabel: bool) -> Network:
+        """Learn `labels` from feature maps, and return a trained network of the kind that `network` builds.
+
+        `read_maps` takes indices into `labels`. The maps may not fit in memory, and on a large benchmark each call runs
+        the backbone, so read batches, and each image as seldom as possible. PyTorch's generator is seeded.
+        """
+        raise NotImplementedError
+
     def network(self, shape: Shape) -> Network | None:
         """Build an untrained network, or return None if this head is not one."""
         return None
@@ -187,3 +198,16 @@ class Head(DeviceComponent):
     def schedule(self) -> Schedule:
         """Return the hyperparameters with which the network is trained on a frozen backbone."""
         raise SignatureError(f"the head {self.name!r} must define `def schedule(self)`")
+
+
+def fits_maps(head: Head, task: Task | Segmentation) -> bool:
+    """Return whether a head learns a task through its `fit_maps`."""
+    is_defined = type(head).fit_maps is not Head.fit_maps
+    return is_defined and isinstance(task, Task) and "map" in (head.reads(task) or "")
+
+
+def shape_for(task: Task | Segmentation, reads: Reads, widths: Sequence[int]) -> Shape:
+    """Return the shape of a network that learns a task from inputs of these widths."""
+    if isinstance(task, Segmentation):
+        return Shape(reads, widths, len(task.classes))
+    return Shape(reads, widths, len(task.classes), task.multilabel, pools="map" in reads)

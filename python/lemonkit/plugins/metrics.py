@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
+from lemonkit.errors import LemonError
 from lemonkit.plugins.base import BaseComponent
 from lemonkit.plugins.evaluation import LabelMatrix, Rows, Segmentation, Task
 
@@ -114,7 +115,10 @@ class Metric(BaseComponent):
         labels = predictions.labels
         scores = predictions.scores
         # An error on the whole test set is the metric's, so it is not suppressed.
-        num_values = np.size(self.score(labels, scores))
+        overall = self.score(labels, scores)
+        if overall is None:
+            raise LemonError(f"`score` of the metric {self.name!r} returned None; it must return a number")
+        num_values = np.size(overall)
         rows = np.arange(len(labels))
 
         def score_resamples(weights: FloatArray) -> FloatArray:

@@ -100,8 +100,9 @@ class Fitted:
     network: Network
 
     @torch.no_grad()
-    def __call__(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
-        """Return the class probabilities of some features."""
+    def __call__(self, features: NDArray[np.float32] | list[Tensor]) -> NDArray[np.float64]:
+        """Return the class probabilities of some features, or of feature maps that are on the network's device."""
         device = next(self.network.parameters()).device
-        logits = self.network.eval()(torch.from_numpy(features).to(device))
+        inputs = features if isinstance(features, list) else torch.from_numpy(features).to(device)
+        logits = self.network.eval()(inputs)
         return self.network.chances(logits.double()).cpu().numpy()

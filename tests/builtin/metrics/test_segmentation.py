@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn import metrics as sklearn_metrics
 
-from lemonkit.evaluation.head_training import count_pixels
+from lemonkit.evaluation.head_inputs import count_pixels
 from lemonkit.plugins.metrics import MaskPredictions, Metric
 from lemonkit.plugins.networks import IGNORE
 

@@ -6,11 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from lemonkit.plugins.contracts.common import expect
-from lemonkit.plugins.evaluation import Benchmark, Head, Segmentation, Task
+from lemonkit.plugins.evaluation import (
+    Benchmark,
+    Features,
+    Head,
+    LabelMatrix,
+    Rows,
+    Segmentation,
+    Task,
+    fits_maps,
+    shape_for,
+)
 from lemonkit.plugins.metrics import ClassPredictions, FloatArray, MaskPredictions, Metric, Predictions
-from lemonkit.plugins.networks import Reads, Shape
+from lemonkit.plugins.networks import Fitted, Shape
 
 CLASSES = ["a", "b", "c", "never seen"]
 FEATURE_WIDTH = 16
@@ -32,13 +43,17 @@ def check_head(head: Head) -> None:
         reads = head.reads(task)
         if reads is None:
             continue
-        if isinstance(task, Task) and reads == "features":
+        num_inputs = 4 if reads.endswith("maps") else 1
+        shape = shape_for(task, reads, [FEATURE_WIDTH] * num_inputs)
+        is_fitted_on_maps = fits_maps(head, task)
+        if isinstance(task, Task) and (reads == "features" or is_fitted_on_maps):
             for variant in head.variants():
-                _check_fit(variant, task)
-        _check_network(head, reads, multilabel=isinstance(task, Task) and task.multilabel)
+                _check_fit(variant, task, shape)
+        if not is_fitted_on_maps:
+            _check_network(head, shape)
 
 
-def _check_fit(head: Head, task: Task) -> None:
+def _check_fit(head: Head, task: Task, shape: Shape) -> None:
     """Fit a head to three classes that lie far apart, and one that has no example."""
     centres = 5 * np.eye(len(CLASSES)).repeat(FEATURE_WIDTH // len(CLASSES), axis=1)
     noise = np.random.default_rng(0).standard_normal((NUM_IMAGES, FEATURE_WIDTH))
@@ -47,8 +62,11 @@ def _check_fit(head: Head, task: Task) -> None:
     train_features, test_features = np.split(features, [NUM_TRAINING_IMAGES])
     train_labels, test_labels = np.split(task.truth, [NUM_TRAINING_IMAGES])
 
-    predict = head.fit(train_features, train_labels, task.multilabel)
-    scores = np.asarray(predict(test_features))
+    if shape.pools:
+        scores = _scores_from_maps(head, shape, features, train_labels)
+    else:
+        predict = head.fit(train_features, train_labels, task.multilabel)
+        scores = np.asarray(predict(test_features))
     expect(np.array_equal(features, original_features), "it must not change the features")
     expect(scores.shape == test_labels.shape, "it must score every class, also one with no example")
     expect(((scores >= 0) & (scores <= 1 + 1e-9)).all(), "its scores must lie from 0 to 1")
@@ -56,22 +74,39 @@ def _check_fit(head: Head, task: Task) -> None:
     expect(accuracy > 0.8, "it must learn classes that lie far apart")
 
 
-def _check_network(head: Head, reads: Reads, multilabel: bool) -> None:
+def _scores_from_maps(head: Head, shape: Shape, features: Features, train_labels: LabelMatrix) -> NDArray[np.float64]:
+    """Fit a head to maps that are filled with the features, rebuild it as a saved one is, and score the test images."""
+
+    def read_maps(rows: Rows) -> list[torch.Tensor]:
+        batch = torch.from_numpy(features[rows]).to(head.device)
+        return [batch[:, :, None, None].repeat(1, 1, 4, 4) for _ in shape.widths]
+
+    weights = head.fit_maps(read_maps, train_labels, shape.multilabel).state_dict()
+    network = head.network(shape)
+    is_same_kind = network is not None and network.state_dict().keys() == weights.keys()
+    expect(is_same_kind, "`network` must build the kind of network that `fit_maps` returns")
+    assert network is not None
+    network.load_state_dict(weights)
+    return Fitted(network.to(head.device))(read_maps(np.arange(NUM_TRAINING_IMAGES, NUM_IMAGES)))
+
+
+def _check_network(head: Head, shape: Shape) -> None:
     """Run a head's network and its loss on a batch of four."""
-    num_inputs = 4 if reads.endswith("maps") else 1
-    network = head.network(Shape(reads, [FEATURE_WIDTH] * num_inputs, len(CLASSES), multilabel))
+    reads = shape.reads
+    network = head.network(shape)
     if network is None:
         expect(reads == "features", f"a head that reads {reads} must have a `network`")
         return
 
     inputs: torch.Tensor | list[torch.Tensor]
     if "map" in reads:
-        inputs = [torch.randn(4, FEATURE_WIDTH, 8, 8) for _ in range(num_inputs)]
-        targets = torch.ones(4, 16, 16)
+        inputs = [torch.randn(4, width, 8, 8) for width in shape.widths]
     else:
         inputs = torch.randn(4, FEATURE_WIDTH)
-        targets = torch.eye(4, len(CLASSES))
-    expect(network(inputs).shape[:2] == (4, len(CLASSES)), "its network must give a logit for each class")
+    targets = torch.ones(4, 16, 16) if shape.segments else torch.eye(4, len(CLASSES))
+    logits = network(inputs)
+    expect(logits.shape[:2] == (4, len(CLASSES)), "its network must give a logit for each class")
+    expect(logits.ndim == 2 or not shape.pools, "to classify images, its network must pool over the feature maps")
     loss = network.loss(inputs, targets)
     expect(loss.isfinite() and loss.requires_grad, "its network must give a finite loss, with a gradient")
     expect(head.schedule().epochs > 0, "its `schedule` must have an epoch")
