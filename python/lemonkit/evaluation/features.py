@@ -46,6 +46,7 @@ class FeatureMaps:
 
     widths: Sequence[int]
     read: Callable[[Rows], list[NDArray[np.float16]]]
+    is_cached: bool = True
 
 
 class FeatureExtractor:
@@ -101,7 +102,7 @@ class FeatureExtractor:
             _, *maps = self._run_backbone(images.read(rows.tolist(), self.encoder.size), unique_depths)
             return [maps[unique_depths.index(depth)] for depth in depths]
 
-        return FeatureMaps([len(maps) for maps in self._maps_of_blank_image(depths)], read)
+        return FeatureMaps([len(maps) for maps in self._maps_of_blank_image(depths)], read, is_cached=False)
 
     def map_gib(self, images: ImageSource, depths: Sequence[int]) -> float:
         """Return the GiB that the images' feature maps would take in the cache."""

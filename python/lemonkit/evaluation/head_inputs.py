@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from lemonkit._io.progress import notice
+from lemonkit._io.progress import notice, progress_bar
 from lemonkit.evaluation.config import Evaluation, TaskSetup
 from lemonkit.evaluation.features import FeatureExtractor, FeatureMaps
 from lemonkit.evaluation.images import BenchmarkImages
@@ -94,9 +95,14 @@ class PoolingInputs(MapInputs):
             yield self.load_maps(batch_rows), torch.from_numpy(self.task.truth[batch_rows]).to(self.device)
 
     def predict(self, network: Network, rows: Rows, low_resolution: bool = False) -> ClassPredictions:
-        """Run a network on some rows."""
+        """Run a network on some rows. Progress is shown if the backbone must run too."""
         predict = Fitted(network)
-        scores = [predict(self.load_maps(batch_rows)) for batch_rows in self._split(rows, POOLING_BATCH_SIZE)]
+        scores = []
+        with nullcontext() if self._maps.is_cached else progress_bar("Predicting", len(rows)) as bar:
+            for batch_rows in self._split(rows, POOLING_BATCH_SIZE):
+                scores.append(predict(self.load_maps(batch_rows)))
+                if bar:
+                    bar.advance(len(batch_rows))
         return class_predictions(self.task, self.groups, rows, np.concatenate(scores))
 
 

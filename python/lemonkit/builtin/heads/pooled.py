@@ -27,6 +27,7 @@ from lemonkit.plugins import (
     Segmentation,
     Shape,
     Task,
+    progress_bar,
 )
 
 DETECTOR_WEIGHT = 2 / 3
@@ -85,8 +86,10 @@ class PooledPatches(Head):
         prototypes = _spherical_kmeans(patches @ whitening, self.prototypes) @ whitening.T
         network.prototypes.weight.copy_(prototypes)
         responses = np.empty((len(labels), self.prototypes), np.float32)
-        for rows in _batches(np.arange(len(labels))):
-            responses[rows] = network.responses(_patches(read_maps(rows))).cpu().numpy()
+        with progress_bar(f"Training {self.name}", len(labels)) as bar:
+            for rows in _batches(np.arange(len(labels))):
+                responses[rows] = network.responses(_patches(read_maps(rows))).cpu().numpy()
+                bar.advance(len(rows))
         probe = LinearProbe(c=self.c).on(self.device).fit(responses, labels, multilabel)
         assert isinstance(probe, Fitted)
         network.classifier.load_state_dict(probe.network.state_dict())
