@@ -8,6 +8,7 @@ DATA is the folder that docs/out-of-body.md describes. This takes about five min
 import argparse
 import itertools
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,21 +27,30 @@ from lemonkit.plugins.filters import Embeddings, Scores
 from out_of_body_examples import LabelledExample, held_out_examples, training_examples
 
 INPUT_SIDE = 224  # the embedder's; images are shrunk to it early, to save memory
+INVERSE_PENALTY = 3.0  # scikit-learn's C
 # The regression's logits are scaled, and shifted so that DECISION_LOGIT lies at the filters' default threshold.
 LOGIT_SCALE = 3.0
 DECISION_LOGIT = 0.2
 
 Flags = NDArray[np.bool_]  # one for each example
+Fit = Callable[[list[LabelledExample], Embeddings, Flags], OutOfBodyClassifier]
 
 
 def fit(examples: list[LabelledExample], embeddings: Embeddings, is_used: Flags) -> OutOfBodyClassifier:
     """Fit the classifier on the examples that `is_used` marks."""
-    used = list(itertools.compress(examples, is_used))
-    labels = np.array([example.is_inside for example in used])
-    model = LogisticRegression(C=3, max_iter=1000)
-    model.fit(embeddings[is_used], labels, sample_weight=_sample_weights(used, labels))
+    model = fit_regression(examples, embeddings, is_used, INVERSE_PENALTY)
     bias = LOGIT_SCALE * (model.intercept_[0] - DECISION_LOGIT) + logit(Inside().threshold)
     return OutOfBodyClassifier(bias=bias, weights=(LOGIT_SCALE * model.coef_[0]).tolist())
+
+
+def fit_regression(
+    examples: list[LabelledExample], embeddings: Embeddings, is_used: Flags, inverse_penalty: float
+) -> LogisticRegression:
+    """Fit a logistic regression, with balanced classes, on the examples that `is_used` marks."""
+    used = list(itertools.compress(examples, is_used))
+    labels = np.array([example.is_inside for example in used])
+    model = LogisticRegression(C=inverse_penalty, max_iter=1000)
+    return model.fit(embeddings[is_used], labels, sample_weight=_sample_weights(used, labels))
 
 
 def _sample_weights(examples: list[LabelledExample], labels: Flags) -> NDArray[np.float64]:
@@ -53,13 +63,13 @@ def _sample_weights(examples: list[LabelledExample], labels: Flags) -> NDArray[n
     return weights
 
 
-def cross_validate(examples: list[LabelledExample], embeddings: Embeddings, is_training: Flags) -> Scores:
+def cross_validate(examples: list[LabelledExample], embeddings: Embeddings, is_training: Flags, fit_on: Fit) -> Scores:
     """Score each example with a classifier that was fitted on nothing from its source."""
     scores = np.zeros(len(examples), np.float32)
     for source in {example.source for example in examples}:
         is_from_source = np.array([example.source == source for example in examples])
         has_inset_from_source = np.array([example.inset_source == source for example in examples])
-        classifier = fit(examples, embeddings, is_training & ~is_from_source & ~has_inset_from_source)
+        classifier = fit_on(examples, embeddings, is_training & ~is_from_source & ~has_inset_from_source)
         scores[is_from_source] = classifier.probabilities(embeddings[is_from_source])
     return scores
 
@@ -79,10 +89,8 @@ def _passes_in_time(examples: list[LabelledExample], scores: Scores) -> Flags:
     return passes
 
 
-def print_pass_rates(examples: list[LabelledExample], scores: Scores) -> None:
+def print_pass_rates(examples: list[LabelledExample], passes_alone: Flags, passes_in_time: Flags) -> None:
     """Print the fraction of the real frames that pass, for each source and class, and then for each class."""
-    passes_alone = scores >= Inside().threshold
-    passes_in_time = _passes_in_time(examples, scores)
     is_real = np.array([example.is_real for example in examples])
     is_inside = np.array([example.is_inside for example in examples])
     sources = np.array([example.source for example in examples])
@@ -116,7 +124,8 @@ def main(data: Path) -> None:
     # The storyboard filter sees frames before they are masked, so an inset must not count against them.
     has_no_inset = np.array([example.inset_source is None for example in examples])
     fit(examples, embeddings, is_training & has_no_inset).write(Storyboard.shipped)
-    print_pass_rates(examples, cross_validate(examples, embeddings, is_training))
+    scores = cross_validate(examples, embeddings, is_training, fit)
+    print_pass_rates(examples, scores >= Inside().threshold, _passes_in_time(examples, scores))
 
 
 if __name__ == "__main__":

@@ -85,15 +85,18 @@ class LabelledExample:
 ImagesBySource = dict[str, list[RGBImage]]
 
 
-def training_examples(data: Path) -> Iterator[LabelledExample]:
-    """Yield each real example with its augmentations, and then the synthetic examples."""
+def training_examples(data: Path, cropped: bool = True) -> Iterator[LabelledExample]:
+    """Yield each real example with its augmentations, and then the synthetic examples.
+
+    Frames of videos are `cropped` to the field of view, as curation crops them, or else are whole.
+    """
     rng = np.random.default_rng(0)
     inside_images: ImagesBySource = defaultdict(list)
     outside_images: ImagesBySource = defaultdict(list)
     for group in FILE_GROUPS:
         images_of_class = inside_images if group.is_inside else outside_images
         min_area = 0.15 if group.is_inside else 0.05
-        for example in _real_examples(data, group):
+        for example in real_examples(data, group, cropped):
             images_of_class[group.source].append(example.image)
             yield example
             for _ in range(group.augmentations):
@@ -108,23 +111,25 @@ def held_out_examples(data: Path) -> Iterator[LabelledExample]:
         yield LabelledExample(read_image(file), "CholecT50", is_inside=True, is_real=True)
 
 
-def _real_examples(data: Path, group: FileGroup) -> Iterator[LabelledExample]:
+def real_examples(data: Path, group: FileGroup, cropped: bool) -> Iterator[LabelledExample]:
+    """Yield the images of a group, or the frames of its videos."""
     files = sorted(data.glob(group.pattern))
     if group.pattern.endswith(".jpg"):
         for file in files[:: int(group.step)]:
             yield LabelledExample(read_image(file), group.source, group.is_inside, is_real=True)
     else:
         for file in files:
-            yield from _video_examples(file, group)
+            yield from _video_examples(file, group, cropped)
 
 
-def _video_examples(file: Path, group: FileGroup) -> Iterator[LabelledExample]:
-    """Yield a video's frames of the group's class, cropped to the field of view as curation crops them."""
+def _video_examples(file: Path, group: FileGroup, cropped: bool) -> Iterator[LabelledExample]:
+    """Yield a video's frames of the group's class."""
     frames = list(open_media(file, short_side=SHORT_SIDE).sample(1 / group.step))
     storyboard = [frame.pixels for frame in frames[:: max(1, len(frames) // 16)]]
-    whole_frame = np.ones(storyboard[0].shape[:2], bool)
-    field_of_view = Filter.create("picture").narrow(storyboard, whole_frame)
-    renderer = FrameRenderer(field_of_view, jpeg_quality=100)
+    mask = np.ones(storyboard[0].shape[:2], bool)
+    if cropped:
+        mask = Filter.create("picture").narrow(storyboard, mask)
+    renderer = FrameRenderer(mask, jpeg_quality=100)
     for frame in frames:
         if _is_of_class(file.name, frame.time, group.is_inside) and frame.pixels.mean() > BLACK_LEVEL:
             image = renderer.render(frame.pixels, as_boxes([]))

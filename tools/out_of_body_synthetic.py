@@ -180,6 +180,18 @@ def with_recorder_graphics(tissue: RGBImage, rng: Generator) -> RGBImage:
     return view
 
 
+def processor_screen(image: RGBImage, rng: Generator) -> RGBImage:
+    """Return an image as a whole, uncropped screen might show it: among black borders and words, and at times grey."""
+    view = cv2.resize(image, (WIDTH, HEIGHT), interpolation=cv2.INTER_LINEAR)
+    if rng.random() < 0.2:
+        view[:] = cv2.cvtColor(view, cv2.COLOR_RGB2GRAY)[..., None]
+    screen = np.zeros_like(view)
+    _paste(view, screen, (0.55, 1), rng)
+    if rng.random() < 0.6:
+        return with_recorder_graphics(screen, rng)
+    return screen
+
+
 def _colour_or_black(max_level: int, colour_probability: float, rng: Generator) -> NDArray[np.int64]:
     colour = rng.integers(0, max_level, 3)
     if rng.random() < colour_probability:

@@ -17,15 +17,17 @@ def require_ffmpeg() -> None:
         raise LemonError("writing videos needs the ffmpeg command")
 
 
-def encode_video(images: Iterable[RGBImage], size: tuple[int, int], fps: float, path: Path) -> None:
-    """Write images of one size (width, height) as an MP4 file.
+def encode_video(
+    images: Iterable[RGBImage], size: tuple[int, int], fps: float, path: Path, quality: str = "-preset veryfast -crf 18"
+) -> None:
+    """Write images of one size (width, height) as an MP4 file. `quality` holds the options of x264.
 
     FFmpeg is given nothing but pixels, so no tag or sound can pass from the source.
     """
     width, height = size
     source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps} -i -"
     colour = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2,scale=out_color_matrix=bt709 -colorspace bt709 -pix_fmt yuv420p"
-    codec = "-c:v libx264 -preset veryfast -crf 18 -movflags +faststart -f mp4"
+    codec = f"-c:v libx264 {quality} -movflags +faststart -f mp4"
     command = ["ffmpeg", "-v", "error", *f"{source} {colour} {codec}".split(), f"file:{path}"]
     with TemporaryFile() as log:
         with suppress(BrokenPipeError), subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log) as ffmpeg:

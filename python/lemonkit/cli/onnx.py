@@ -1,6 +1,5 @@
 """Defines `lemon onnx`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -15,10 +14,11 @@ from lemonkit.cli import options, printing
 @options.output("Where model.onnx and its description go.", required=True)
 @options.recipe()
 @options.as_json
-def command(output: Path, as_json: bool, **arguments: Any) -> None:
-    """Export a backbone with its heads to ONNX, and check it against PyTorch."""
-    difference = lemonkit.export_onnx(output=output, **arguments)
+def command(as_json: bool, **arguments: Any) -> None:
+    """Export a backbone with its heads to ONNX, check it against PyTorch, and time it."""
+    result = lemonkit.export_onnx(**arguments)
     if as_json:
-        printing.print_json({"path": output / "model.onnx", "difference": difference})
-    else:
-        click.echo(f"Model: {click.format_filename(output / 'model.onnx')} (within {difference:.1e} of PyTorch)")
+        printing.print_json(vars(result))
+        return
+    click.echo(f"Latency of one image in ONNX Runtime: median {result.latency:.1f} ms ({result.hardware})")
+    click.echo(f"Model: {click.format_filename(result.path)} (within {result.difference:.1e} of PyTorch)")

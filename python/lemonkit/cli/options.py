@@ -72,7 +72,7 @@ def benchmark(command: Command) -> Command:
 
 def trained_heads(required: bool) -> Callable[[Command], Command]:
     """Return the option --head that takes the folders of trained heads."""
-    text = "A folder under the heads/ that `lemon evaluate -o` writes. May be repeated."
+    text = "A folder under the refitted-heads/ or heads/ that `lemon evaluate -o` writes. May be repeated."
     return click.option("--head", "heads", multiple=True, required=required, **_FOLDER, help=text)
 
 

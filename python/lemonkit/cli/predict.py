@@ -14,8 +14,16 @@ from lemonkit.cli import options, printing
 @options.trained_heads(required=True)
 @options.output("Where frames.csv, masks/ and overlay.mp4 go.", required=True)
 @click.option("--fps", type=float, help="Frames a second. By default that of a temporal head, or 1.")
-@click.option("--batch-size", default=1, show_default=True, help="More is faster, and waits for more frames.")
+@click.option("--batch-size", default=1, show_default=True, help="More waits for more frames, and is faster on a GPU.")
 @click.option("--overlay/--no-overlay", default=True, help="Write a video with the predictions drawn on it.")
+@click.option(
+    "--out-of-body-check/--no-out-of-body-check",
+    default=True,
+    help="Mark the frames outside the body, predict nothing for them, and blank them in the overlay.",
+)
+@click.option(
+    "--onnx", is_flag=True, help="Convert the model first, and run it in ONNX Runtime. A ConvNet gets faster."
+)
 @options.recipe()
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
@@ -27,8 +35,16 @@ def command(as_json: bool, **arguments: Any) -> None:
     if as_json:
         printing.print_json(vars(result))
         return
-    latency = f"median {result.median_latency:.1f} ms, 95th percentile {result.latency_95th:.1f} ms"
-    click.echo(f"Latency of a batch of {result.batch_size}: {latency}")
+    if result.median_latency is not None:
+        latency = f"median {result.median_latency:.1f} ms, 95th percentile {result.latency_95th:.1f} ms"
+        click.echo(f"Latency of a batch of {result.batch_size}: {latency}")
+    if result.frames_per_second is not None:
+        click.echo(f"End to end: {result.frames_per_second:.1f} frames a second")
     click.echo(f"Predictions: {click.format_filename(result.path)} ({result.frames:,} frames)")
+    if result.outside:
+        click.echo(
+            f"Outside the body, with no predictions: {result.outside:,} of them; "
+            "--no-out-of-body-check predicts on every frame."
+        )
     if (result.path / "overlay.mp4").exists():
         click.echo("overlay.mp4 shows the source unmasked, and is not de-identified; --no-overlay leaves it out.")

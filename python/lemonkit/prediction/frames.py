@@ -1,9 +1,13 @@
 """Reads the input of `predict` and `embed`: the frames of one video, or the images in a folder."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import natsort
+from numpy.typing import NDArray
 
 from lemonkit._io.files import UnusableFileError
 from lemonkit._io.folder_search import report_other_files
@@ -16,7 +20,30 @@ from lemonkit.errors import LemonError
 from lemonkit.plugins.media import Readers, is_still_image, open_media, plugin_reader_records
 
 MAX_FPS = 120
-LabelledFrame = tuple[float | str, RGBImage]
+HeadOutput = NDArray[Any]  # the probability of each class, or a mask
+
+
+@dataclass
+class PredictedFrame:
+    """A frame, with what the stages of prediction fill in. One that is outside the body gets no features or outputs.
+
+    Attributes:
+        label: Its time, or its file.
+        inside_score: The probability that it shows a body's inside, or NaN if that is not checked.
+        outputs: Each head's output, by the head's name.
+    """
+
+    label: float | str
+    image: RGBImage
+    inside_score: float = math.nan
+    is_outside: bool = False
+    features: NDArray[Any] | None = None
+    outputs: dict[str, HeadOutput] = field(default_factory=dict)
+
+    @property
+    def time(self) -> float | None:
+        """Its time in a video, or None for an image."""
+        return None if isinstance(self.label, str) else self.label
 
 
 class InputFrames:
@@ -53,18 +80,18 @@ class InputFrames:
         versions = [(str(source.path.absolute()), source.size, source.modified_ns) for source in sources]
         return key_of(self._fps, versions, *plugin_reader_records(self._readers))
 
-    def __iter__(self) -> Iterator[LabelledFrame]:
+    def __iter__(self) -> Iterator[PredictedFrame]:
         frames = self._read_video() if self.is_video else self._read_images()
         for frame in frames:
             self.count += 1
             yield frame
 
-    def _read_video(self) -> Iterator[LabelledFrame]:
+    def _read_video(self) -> Iterator[PredictedFrame]:
         for frame in self._video_frames:
-            yield round(frame.time, 3), frame.pixels
+            yield PredictedFrame(round(frame.time, 3), frame.pixels)
         notice_damage(self._source, self._video_frames.damage)
 
-    def _read_images(self) -> Iterator[LabelledFrame]:
+    def _read_images(self) -> Iterator[PredictedFrame]:
         for file in self._files:
             try:
                 image = open_media(file, self._readers).first_frame
@@ -72,7 +99,7 @@ class InputFrames:
                 notice(f"Skipped {error}")
                 continue
             label = file.name if file == self._source else str(file.relative_to(self._source))
-            yield label, image
+            yield PredictedFrame(label, image)
 
 
 def _find_images(source: Path, readers: Readers) -> list[Path]:

@@ -1,7 +1,7 @@
 """Joins a backbone to any number of trained heads, which all read one forward pass of it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torch import Tensor, nn
@@ -21,13 +21,15 @@ class MultiHeadModel(nn.Module):
     Attributes:
         heads: The trained heads, by the names that they have in the output.
         key: A key that changes with any of the weights.
+        backbone_name: What the user called the backbone, for messages.
     """
 
-    def __init__(self, encoder: Encoder, heads: dict[str, SavedHead], key: str) -> None:
+    def __init__(self, encoder: Encoder, heads: dict[str, SavedHead], key: str, backbone_name: str) -> None:
         super().__init__()
         self.encoder = encoder
         self.heads = heads
         self.key = key
+        self.backbone_name = backbone_name
         self.networks = nn.ModuleList(head.network for head in heads.values())
         self._depths_by_head = [encoder.depths(head.network.shape.reads) for head in heads.values()]
         self._all_depths = sorted(set().union(*self._depths_by_head))
@@ -38,21 +40,38 @@ class MultiHeadModel(nn.Module):
 
     def forward(self, pixels: Tensor, *memories: Tensor) -> tuple[Tensor, ...]:
         """Return the features of B x 3 x H x W bytes, each head's probabilities or mask logits, and new memories."""
+        features, maps = self.encode(pixels)
+        outputs, new_memories = self.run_heads(features, maps, memories)
+        return features, *outputs, *new_memories
+
+    def encode(self, pixels: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
+        """Return the features of B x 3 x H x W bytes, and the feature maps that the heads read, by depth."""
         features, maps = self.encoder.outputs(pixels, self._all_depths)
+        if not isinstance(features, Tensor):
+            raise LemonError(f"the backbone's features must be a B x D tensor, and not a {type(features).__name__}")
+        if features.ndim != 2 or features.shape[0] != pixels.shape[0]:
+            problem = f"a batch of {pixels.shape[0]} gives the shape {tuple(features.shape)}"
+            raise LemonError(f"the backbone's features must be B x D, with a vector for each image, but {problem}")
+        return features, maps
+
+    def run_heads(
+        self, features: Tensor, maps: Mapping[int, Tensor], memories: Sequence[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Return each head's probabilities or mask logits, and the temporal heads' new memories."""
         old_memories = iter(memories)
         new_memories = []
         outputs = []
         for head, depths in zip(self.heads.values(), self._depths_by_head, strict=True):
             network = head.network
             if depths:
-                outputs.append(network([maps[depth] for depth in depths]))
+                logits = network([maps[depth] for depth in depths])
             elif isinstance(network, SequenceNetwork):
                 logits, memory = network.stream(features, next(old_memories))
-                outputs.append(network.chances(logits))
                 new_memories.append(memory)
             else:
-                outputs.append(network.chances(network(features)))
-        return features, *outputs, *new_memories
+                logits = network(features)
+            outputs.append(logits if head.segments else network.chances(logits))
+        return outputs, new_memories
 
 
 def load_model(backbone: AnyPath | Backbone, head_folders: Sequence[AnyPath], recipe: Recipe) -> MultiHeadModel:
@@ -69,7 +88,8 @@ def load_model(backbone: AnyPath | Backbone, head_folders: Sequence[AnyPath], re
 
     encoder = load_encoder(component, recipe.device, recipe.seed)
     head_keys = [content_key(file) for head in heads for file in list_files(head.folder)]
-    return MultiHeadModel(encoder, heads_by_name, key_of(weights_key, head_keys)).to(recipe.device).eval()
+    model = MultiHeadModel(encoder, heads_by_name, key_of(weights_key, head_keys), component.reference)
+    return model.to(recipe.device).eval()
 
 
 def _output_names(heads: Sequence[SavedHead]) -> list[str]:

@@ -1,14 +1,13 @@
 """Draws predictions on a frame: masks, a line of text for each head, and a timeline for each that names one class."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from lemonkit._io.images import RGBImage, resize
 from lemonkit.evaluation import SavedHead
+from lemonkit.prediction.frames import HeadOutput, PredictedFrame
 
 WIDTH = 854
 TEXT_HEIGHT = 24
@@ -34,7 +33,7 @@ COLOURS = np.array(
     ],
     np.uint8,
 )
-HeadOutput = NDArray[Any]  # the probability of each class, or a mask
+COLOUR_OF_CLASS = COLOURS[np.arange(256) % len(COLOURS)]
 
 
 def predicted_classes(head: SavedHead, probabilities: HeadOutput) -> list[int]:
@@ -65,34 +64,46 @@ class PredictionOverlay:
         below_image = TEXT_HEIGHT * len(self._classifiers) + TIMELINE_HEIGHT * len(self._timelines)
         self.size = WIDTH, self._image_height + below_image
 
-    def draw(self, number: int, image: RGBImage, outputs: Mapping[str, HeadOutput]) -> RGBImage:
-        """Return frame `number` with its masks, and below it each classifier's text and timeline."""
-        frame = resize(image, WIDTH, self._image_height)
-        for name in self._segmenters:
-            _blend_mask(frame, outputs[name])
-        rows = [frame]
+    def draw(self, number: int, frame: PredictedFrame) -> RGBImage:
+        """Return frame `number` with its masks, and below it each classifier's text and timeline.
+
+        A frame that is outside the body is blank, and leaves a gap in the timelines.
+        """
+        rows = [self._image_of(frame)]
         for name, head in self._classifiers.items():
-            classes = predicted_classes(head, outputs[name])
-            rows.append(_text_row(name, [head.classes[index] for index in classes]))
+            if frame.is_outside:
+                rows.append(_text_row(f"{name}:"))
+            else:
+                classes = predicted_classes(head, frame.outputs[name])
+                class_names = ", ".join(head.classes[index] for index in classes)
+                rows.append(_text_row(f"{name}: {class_names or 'none'}"))
+                if name in self._timelines:
+                    start = WIDTH * number // self._frame_count
+                    end = max(WIDTH * (number + 1) // self._frame_count, start + 1)
+                    self._timelines[name][:, start:end] = COLOURS[classes[0] % len(COLOURS)]
             if name in self._timelines:
-                start = WIDTH * number // self._frame_count
-                end = max(WIDTH * (number + 1) // self._frame_count, start + 1)
-                self._timelines[name][:, start:end] = COLOURS[classes[0] % len(COLOURS)]
                 rows.append(self._timelines[name])
         return np.vstack(rows)
 
+    def _image_of(self, frame: PredictedFrame) -> RGBImage:
+        if frame.is_outside:
+            return _text_row("Outside the body", self._image_height)
+        image = resize(frame.image, WIDTH, self._image_height)
+        for name in self._segmenters:
+            blend_mask(image, frame.outputs[name])
+        return image
 
-def _blend_mask(frame: RGBImage, mask: HeadOutput) -> None:
-    """Tint a frame in place with the colours of a mask's classes. Class 0 is left as it is."""
-    height, width = frame.shape[:2]
-    classes = np.asarray(cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST), np.uint8)
-    foreground = classes > 0
-    colours = COLOURS[classes[foreground] % len(COLOURS)]
-    frame[foreground] = (1 - MASK_OPACITY) * frame[foreground] + MASK_OPACITY * colours
+
+def blend_mask(image: RGBImage, mask: HeadOutput) -> None:
+    """Tint an image in place with the colours of a mask's classes. Class 0 is left as it is."""
+    height, width = image.shape[:2]
+    classes = cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST)
+    colours = cv2.applyColorMap(classes, COLOUR_OF_CLASS[:, None])
+    tinted = cv2.addWeighted(image, 1 - MASK_OPACITY, colours, MASK_OPACITY, 0)
+    cv2.copyTo(tinted, classes, image)
 
 
-def _text_row(head: str, classes: Sequence[str]) -> RGBImage:
-    row = np.zeros((TEXT_HEIGHT, WIDTH, 3), np.uint8)
-    text = f"{head}: {', '.join(classes) or 'none'}"
+def _text_row(text: str, height: int = TEXT_HEIGHT) -> RGBImage:
+    row = np.zeros((height, WIDTH, 3), np.uint8)
     cv2.putText(row, text, (8, 17), cv2.FONT_HERSHEY_SIMPLEX, 0.55, (255, 255, 255))
     return row

@@ -2,32 +2,26 @@
 
 import csv
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from lemonkit._io.images import RGBImage
 from lemonkit._io.tables import escape_formula
 from lemonkit.evaluation import SavedHead
-from lemonkit.prediction.overlay import COLOURS, HeadOutput, predicted_classes
+from lemonkit.prediction.frames import HeadOutput, PredictedFrame
+from lemonkit.prediction.overlay import COLOUR_OF_CLASS, predicted_classes
 
 TABLE_FILE = "frames.csv"
-
-
-@dataclass(frozen=True)
-class PredictedFrame:
-    """A frame with its features and each head's output. Its `label` is its time, or its file."""
-
-    label: float | str
-    image: RGBImage
-    features: np.ndarray
-    outputs: Mapping[str, HeadOutput]
+OUT_OF_BODY_COLUMNS = ("outside", "inside_score")
 
 
 def write_predictions(
-    frames: Iterable[PredictedFrame], heads: Mapping[str, SavedHead], label_column: str, folder: Path
+    frames: Iterable[PredictedFrame],
+    heads: Mapping[str, SavedHead],
+    label_column: str,
+    folder: Path,
+    out_of_body_columns: bool = False,
 ) -> Iterator[PredictedFrame]:
     """Write each frame's row and masks into a folder, and then yield the frame."""
     header = ["frame", label_column]
@@ -35,6 +29,8 @@ def write_predictions(
         header += [name, *(f"{name}: {class_name}" for class_name in head.classes)]
         if head.segments:
             (folder / "masks" / name).mkdir(parents=True)
+    if out_of_body_columns:
+        header += OUT_OF_BODY_COLUMNS
 
     with (folder / TABLE_FILE).open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         table = csv.writer(file)
@@ -42,6 +38,9 @@ def write_predictions(
         for number, frame in enumerate(frames):
             cells: list[object] = [number, frame.label]
             for name, head in heads.items():
+                if frame.is_outside:
+                    cells += [""] * (1 + len(head.classes))
+                    continue
                 output = frame.outputs[name]
                 if head.segments:
                     mask_file = f"masks/{name}/{number:06d}.png"
@@ -50,6 +49,8 @@ def write_predictions(
                 else:
                     class_names = [head.classes[index] for index in predicted_classes(head, output)]
                     cells += [";".join(class_names), *_rounded(output)]
+            if out_of_body_columns:
+                cells += [int(frame.is_outside), *_rounded([frame.inside_score])]
             table.writerow(map(escape_formula, cells))
             yield frame
 
@@ -58,7 +59,7 @@ def _area_fractions(mask: HeadOutput, class_count: int) -> HeadOutput:
     return np.bincount(mask.ravel().astype(np.intp), minlength=class_count) / mask.size
 
 
-def _rounded(values: HeadOutput) -> list[float]:
+def _rounded(values: Iterable[float]) -> list[float]:
     return [round(float(value), 4) for value in values]
 
 
@@ -66,5 +67,5 @@ def _save_mask(mask: HeadOutput, path: Path) -> None:
     """Save a PNG whose values are the classes, with a palette that makes them visible."""
     image = Image.fromarray(mask)
     black = bytes(3)
-    image.putpalette(black + COLOURS[np.arange(1, 256) % len(COLOURS)].tobytes())
+    image.putpalette(black + COLOUR_OF_CLASS[1:].tobytes())
     image.save(path, compress_level=1)

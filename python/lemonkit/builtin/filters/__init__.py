@@ -68,6 +68,12 @@ COMPONENTS: list[Component] = [
         "2",
     ),
     Component(
+        "inside-fast",
+        "Rejects out-of-body frames with a small network, as `lemon predict` does",
+        f"{_CONTENT}.inside_fast:InsideFast",
+        "1",
+    ),
+    Component(
         "resnet-frames",
         "LEMON's frame classifier",
         f"{_CONTENT}.resnet:ResNetFrames",

@@ -32,22 +32,11 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
 
     def judge(self, scores: Scores, times: NDArray[np.float64]) -> Reasons:
         """Reject the out-of-body frames, and those that hysteresis and the margin add."""
-        is_outside = ~(scores >= self.threshold)  # written so that a NaN counts as outside
-        may_be_outside = is_outside | (scores < self.sure)
-        is_in_span = ndimage.binary_propagation(is_outside, mask=may_be_outside)
-        is_near_span = _is_within(times, times[is_in_span], self.margin)
-
-        reasons: list[str | None] = [None] * len(scores)
-        for frame in np.flatnonzero(is_near_span):
-            reasons[frame] = FilterReason.NEAR_OUTSIDE
-        for frame in np.flatnonzero(is_outside):
-            reasons[frame] = FilterReason.OUTSIDE
-        return reasons
+        return out_of_body_reasons(scores, times, self.threshold, self.sure, self.margin)
 
     def doubt(self, scores: Scores) -> Scores:
-        """Return each frame's uncertainty, which is 1 at the threshold and falls with the distance in logits."""
-        distances = abs(_clipped_logit(scores) - _clipped_logit(self.threshold))
-        return np.asarray(1 / (1 + distances), np.float32)
+        """Return each frame's uncertainty."""
+        return uncertainty(scores, self.threshold)
 
     def fit(self, examples: Examples, output: Path, seed: int) -> dict[str, float]:
         """Refit the classifier to the examples, write it, and return its accuracy on them before and after."""
@@ -65,6 +54,29 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
             "share of them judged rightly before": float(np.mean(predicted_before == is_inside)),
             "share of them judged rightly after": float(np.mean(predicted_after == is_inside)),
         }
+
+
+def out_of_body_reasons(
+    scores: Scores, times: NDArray[np.float64], threshold: float, sure: float, margin: float
+) -> Reasons:
+    """Reject the frames that score under `threshold`, their neighbours under `sure`, and a margin around both."""
+    is_outside = ~(scores >= threshold)  # written so that a NaN counts as outside
+    may_be_outside = is_outside | (scores < sure)
+    is_in_span = ndimage.binary_propagation(is_outside, mask=may_be_outside)
+    is_near_span = _is_within(times, times[is_in_span], margin)
+
+    reasons: list[str | None] = [None] * len(scores)
+    for frame in np.flatnonzero(is_near_span):
+        reasons[frame] = FilterReason.NEAR_OUTSIDE
+    for frame in np.flatnonzero(is_outside):
+        reasons[frame] = FilterReason.OUTSIDE
+    return reasons
+
+
+def uncertainty(scores: Scores, threshold: float) -> Scores:
+    """Return a number for each score, which is 1 at the threshold and falls with the distance in logits."""
+    distances = abs(_clipped_logit(scores) - _clipped_logit(threshold))
+    return np.asarray(1 / (1 + distances), np.float32)
 
 
 def _is_within(times: NDArray[np.float64], sorted_targets: NDArray[np.float64], margin: float) -> NDArray[np.bool_]:

@@ -1,0 +1,99 @@
+"""The `inside-fast` filter: an out-of-body classifier that is cheap enough for every frame of a video.
+
+`tools/fit_out_of_body_fast.py` fits the weights that ship, and docs/out-of-body.md is their model card.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+from timm.layers.conv_bn_act import ConvNormAct
+from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from lemonkit.builtin.filters.content.inside import out_of_body_reasons, uncertainty
+from lemonkit.builtin.filters.content.out_of_body import OutOfBodyClassifier
+from lemonkit.plugins import (
+    Embeddings,
+    FrameBatch,
+    FrameFilter,
+    Reasons,
+    RGBImage,
+    Scores,
+    create_pretrained_timm_model,
+    resize,
+)
+
+NETWORK = "mobilenetv4_conv_small.e2400_r224_in1k"
+INPUT_SIDE = 160
+EMBEDDING_SIZE = 960
+
+
+class FastOutOfBodyClassifier(OutOfBodyClassifier):
+    """The parameters of the logistic regression on MobileNet's embeddings."""
+
+    weights: Annotated[list[float], Field(min_length=EMBEDDING_SIZE, max_length=EMBEDDING_SIZE)]
+
+
+class InsideFast(FrameFilter):
+    """Rejects out-of-body frames as `inside` does, by a logistic regression on MobileNetV4-Conv-S.
+
+    It runs that network itself, so it works with any embedder. It takes whole screens as well as cropped frames.
+
+    Options:
+        threshold: The score under which a frame is out of the body.
+        sure: The upper threshold of the hysteresis. A span grows over adjacent frames that score under it.
+        margin: The seconds on each side of a span that are rejected too.
+    """
+
+    shipped: ClassVar[Path] = Path(__file__).with_name("out_of_body_fast.json")
+    thresholds = frozenset({"threshold", "sure", "margin"})
+    threshold: float = Field(0.7, ge=0, le=1)
+    sure: float = Field(0.9, ge=0, le=1)
+    margin: float = Field(0.5, ge=0)
+
+    @torch.inference_mode()
+    def embed(self, images: Sequence[RGBImage]) -> Embeddings:
+        """Return the L2-normalised mean of each image's last feature map."""
+        config = self._network.pretrained_cfg
+        resized = np.stack([resize(image, INPUT_SIDE, INPUT_SIDE) for image in images])
+        pixels = torch.from_numpy(resized).to(self.device) / 255
+        normalised = (pixels - pixels.new_tensor(config["mean"])) / pixels.new_tensor(config["std"])
+        feature_maps = self._network.forward_features(normalised.permute(0, 3, 1, 2))
+        return functional.normalize(feature_maps.mean((2, 3))).cpu().numpy()
+
+    def score(self, frames: FrameBatch) -> Scores:
+        """Return the probability that each frame shows a body's inside."""
+        return self._classifier.probabilities(self.embed(frames.pictures))
+
+    def judge(self, scores: Scores, times: NDArray[np.float64]) -> Reasons:
+        """Reject the out-of-body frames, and those that hysteresis and the margin add."""
+        return out_of_body_reasons(scores, times, self.threshold, self.sure, self.margin)
+
+    def doubt(self, scores: Scores) -> Scores:
+        """Return each frame's uncertainty."""
+        return uncertainty(scores, self.threshold)
+
+    @cached_property
+    def _classifier(self) -> OutOfBodyClassifier:
+        return FastOutOfBodyClassifier.read(self.shipped)
+
+    @cached_property
+    def _network(self) -> Any:
+        network = create_pretrained_timm_model(NETWORK, num_classes=0).eval()
+        # On a single small image, the batch norms would take a quarter of the time.
+        for module in list(network.modules()):
+            if isinstance(module, ConvNormAct):
+                _fold_batch_norm(module)
+        return network.to(self.device, memory_format=torch.channels_last)
+
+
+def _fold_batch_norm(block: Any) -> None:
+    """Fold a block's batch norm into its convolution. timm keeps the activation inside the norm."""
+    block.conv = fuse_conv_bn_eval(block.conv, block.bn)
+    block.bn = block.bn.act
