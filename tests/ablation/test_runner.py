@@ -11,7 +11,7 @@ import labelled_data
 import lemonkit
 from commands import QUICK_EVALUATION, TINY_BACKBONE, evaluate, files_of, lemon, tiny
 from labelled_data import LIGHT_RUN, files_with_the_name, load_json, write_grid
-from lemonkit.plugins.backbones import Encoder
+from lemonkit.plugins.backbones import Backbone, Encoder
 
 pytestmark = pytest.mark.slow
 
@@ -41,14 +41,22 @@ def test_frozen_cells_equal_single_evaluations_and_pair_with_their_baseline(grid
     assert changed.change.low < changed.change.value < changed.change.high
     assert baseline.is_baseline
 
+    convnext = Backbone.named("random:test_convnext").load()
+    assert changed.cost.parameters == sum(parameter.numel() for parameter in convnext.parameters())
+    assert changed.cost.latency > 0
+    assert len(list(output.glob("latency/*"))) == 2, "each architecture is measured once"
+    scored_heads = [head for head in table.heads if "/heads/" in head.folder]
+    assert len({(output / head.folder / "head.safetensors").read_bytes() for head in scored_heads}) == 8
+
     written = files_of(output)
+    monkeypatch.setattr(Encoder, "embed", lambda *_: pytest.fail("the latency was measured again"))
     monkeypatch.setattr(Encoder, "outputs", lambda *_: pytest.fail("features were computed again"))
     assert "random:test_convnext" in lemon("ablate", grid, "-o", output).stdout
     assert files_of(output) == written
     with (output / "results.csv").open() as file:
         stored_scores = [float(record["score"]) for record in csv.DictReader(file)]
     assert stored_scores == [round(row.score.value, 5) for row in table.rows]
-    assert (output / "results.html").read_text().count("<circle") == 8
+    assert (output / "results.html").read_text().count("<circle") == 8 + len(table.rows)  # changes, and latencies
 
 
 def test_intervals_are_paired_so_equal_backbones_differ_by_exactly_nothing(grid_file, tmp_path):
@@ -80,7 +88,8 @@ def test_pretraining_cells_are_curated_once_and_names_are_escaped(grid_file, vid
     real_embed = Encoder.embed
 
     def counting_embed(encoder, images):
-        batch_sizes.append(len(images))
+        if encoder.size == 224:  # the embedder, and not a backbone whose latency is measured
+            batch_sizes.append(len(images))
         return real_embed(encoder, images)
 
     monkeypatch.setattr(Encoder, "embed", counting_embed)
@@ -98,7 +107,7 @@ def test_pretraining_cells_are_curated_once_and_names_are_escaped(grid_file, vid
 def test_each_comparison_has_a_baseline_and_equal_work_is_done_once(grid_file, videos, tmp_path):
     text = f"""
         inputs = ["{videos}/SMITH_b.mp4"]
-        grid = {{ objective = "dino", head = "knn" }}
+        grid = {{ objective = "dino", head = "linear" }}
         comparison.trained = {{ grid.objective = ["none", "dino"], baseline.objective = "none" }}
         comparison.labels = {{ grid.label_fraction = [1, 0.5], baseline.label_fraction = 1 }}
         [comparison.longer]
@@ -129,6 +138,13 @@ def test_each_comparison_has_a_baseline_and_equal_work_is_done_once(grid_file, v
     assert planned_stages() == [("curate", True), ("pretrain", True), ("pretrain", True)]
     assert "## labels" in (tmp_path / "out/results.md").read_text()
 
+    assert len(list(tmp_path.glob("out/latency/*"))) == 1, "training changes no architecture"
+    with (tmp_path / "out/heads.csv").open() as file:
+        head = list(csv.DictReader(file))[-1]
+    backbone = tmp_path / "out" / head["backbone_folder"]
+    arguments = videos / "SMITH_talk.mp4", [tmp_path / "out" / head["folder"]], tmp_path / "predicted"
+    assert lemonkit.predict(backbone, *arguments, overlay=False, out_of_body_check=False).frames == 2
+
 
 def test_backbones_paths_are_stored_as_ids_and_the_tables_of_another_grid_are_kept(tmp_path):
     named_data = labelled_data.write_named_data(tmp_path)
@@ -144,6 +160,7 @@ def test_backbones_paths_are_stored_as_ids_and_the_tables_of_another_grid_are_ke
     assert stored_names == {table.backbone_ids[path] for path in paths}
     first_tables = {path.name: path.read_bytes() for path in output.glob("results.*")}
     assert len(first_tables) == 4
+    first_tables["heads.csv"] = (output / "heads.csv").read_bytes()
 
     ablate(["random:test_convnext"])
     assert {path.name: path.read_bytes() for path in output.glob("earlier/1/*")} == first_tables

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -23,6 +24,7 @@ FULL_CURATION = "full"  # the curation that the recipe has
 NOT_APPLICABLE = "-"  # the augmentation and the curation of a cell that does not pretrain
 MAX_CELLS = 10_000
 MAX_COMPARISONS = 100
+MAX_READABLE_NAME = 60  # characters, in the name of a folder
 
 
 def _as_list(value: Any) -> Any:
@@ -202,6 +204,13 @@ class Comparison:
         if (output / folder_by_path).exists():  # the first release hashed a backbone's path, which could be guessed
             return folder_by_path
         return self._run_folder(cell, self.backbone_ids.get(cell.backbone, cell.backbone))
+
+    def arm_folder(self, cell: Cell) -> str:
+        """Return the folder of a cell's heads, relative to the output. All values on the `head` axis share it."""
+        backbone = self.backbone_ids.get(cell.backbone, cell.backbone)
+        arm = replace(cell, backbone=backbone, head=NOT_APPLICABLE)
+        readable = re.sub(r"[^\w.]+", "-", f"{backbone}-{cell.objective}")[:MAX_READABLE_NAME]
+        return f"arms/{readable}-{key_of(asdict(arm), self._recipe_identity())[:8]}"
 
     def benchmarks(self) -> list[BenchmarkData]:
         """Return the file's benchmarks, whose data is not read yet."""

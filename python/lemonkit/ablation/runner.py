@@ -1,18 +1,20 @@
 """Takes each cell of a grid through curation, pretraining and evaluation. What cells have in common is done once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from pathlib import Path
 
 from lemonkit import pipeline
 from lemonkit._io.files import AnyPath
 from lemonkit._io.progress import notice
+from lemonkit.ablation.costs import backbone_cost
 from lemonkit.ablation.grid import Cell, Comparison, read_comparisons
-from lemonkit.ablation.table import Ablation, tabulate
+from lemonkit.ablation.table import Ablation, AblationHead, CellOutcome, tabulate
 from lemonkit.ablation.writing import store_tables, upgrade_tables
 from lemonkit.dataset import Dataset, is_dataset, link_dataset, open_as_stored
 from lemonkit.errors import LemonError
 from lemonkit.evaluation import BackboneUnderTest, BenchmarkResult, evaluate_backbones, open_output
+from lemonkit.evaluation.saved_heads import BACKBONE_FOLDER
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.runs import pretraining_set
 
@@ -22,7 +24,7 @@ def ablate(grid: AnyPath, output: AnyPath, *, device: str | None = None) -> Abla
 
     Args:
         grid: The TOML file that describes the grid.
-        output: The folder for the data sets, the runs, and results.csv, .md, .json and .html.
+        output: The folder for the data sets, the runs, the heads, and results.csv, .md, .json and .html.
         device: Where the models run. By default, on the recipe's device.
     """
     folder = Path(output)
@@ -31,14 +33,20 @@ def ablate(grid: AnyPath, output: AnyPath, *, device: str | None = None) -> Abla
     with open_output(folder):
         upgrade_tables(folder)
         table = Ablation.concatenate([runner.run() for runner in runners])
-        store_tables(table, folder)
+        cached_heads = {path: head for runner in runners for path, head in runner.cached_heads.items()}
+        store_tables(table, cached_heads, folder)
     return table
 
 
 class _ComparisonRunner:
-    """Checks a comparison when it is made, and scores it in `run`. All runners use one dictionary of `datasets`."""
+    """Checks a comparison when it is made, and scores it in `run`. All runners use one dictionary of `datasets`.
+
+    Attributes:
+        cached_heads: Maps the path that each head is to have in the output to its folder in the evaluation's cache.
+    """
 
     def __init__(self, comparison: Comparison, output: Path, datasets: dict[str, Dataset]) -> None:
+        self.cached_heads: dict[str, Path] = {}
         self._comparison = comparison
         self._output = output
         self._datasets = datasets
@@ -53,19 +61,42 @@ class _ComparisonRunner:
         """Score every cell, and return their table."""
         comparison = self._comparison
         title = f"{comparison.name}: cell" if comparison.name else "Cell"
-        results = {}
+        outcomes = {}
         for number, cell in enumerate(comparison.cells, 1):
             values = ", ".join(map(str, astuple(cell)))
             notice(f"{title} {number} of {len(comparison.cells)}: {values}")
-            results[cell] = self._evaluate(cell)
-        return tabulate(results, comparison)
+            outcomes[cell] = self._evaluate(cell)
+        return tabulate(outcomes, comparison)
 
-    def _evaluate(self, cell: Cell) -> list[BenchmarkResult]:
-        """Score a cell on each benchmark that its head suits."""
-        backbone = self._backbone(cell)
+    def _evaluate(self, cell: Cell) -> CellOutcome:
+        """Score a cell on each benchmark that its head suits, and measure its backbone."""
+        tested = self._backbone(cell)
         evaluation = self._recipes[cell].evaluation()
+        arm_folder = self._comparison.arm_folder(cell)
+        cached_heads: dict[str, Path] = {}
+
+        def note_heads(_output: Path, _result: BenchmarkResult, heads: Mapping[str, Path]) -> None:
+            cached_heads.update({f"{arm_folder}/{path}": head for path, head in heads.items()})
+
         suited = [benchmark for benchmark in self._benchmarks if evaluation.suits(benchmark.load())]
-        return [evaluate_backbones([backbone], benchmark, evaluation, self._output) for benchmark in suited]
+        results = [evaluate_backbones([tested], data, evaluation, self._output, note_heads) for data in suited]
+        self.cached_heads |= cached_heads
+        cost = backbone_cost(tested.backbone, evaluation.device, self._output)
+        return CellOutcome(results, cost, [self._describe_head(cell, tested, folder) for folder in cached_heads])
+
+    def _describe_head(self, cell: Cell, tested: BackboneUnderTest, folder: str) -> AblationHead:
+        backbone_folder = None
+        if self._recipes[cell].evaluate.finetune:
+            backbone_folder = f"{folder}/{BACKBONE_FOLDER}"
+        elif cell.pretrains:
+            backbone_folder = Path(tested.label).relative_to(self._output).as_posix()
+        return AblationHead(
+            comparison=self._comparison.name,
+            setting=cell.setting,
+            seed=cell.seed,
+            folder=folder,
+            backbone_folder=backbone_folder,
+        )
 
     def _backbone(self, cell: Cell) -> BackboneUnderTest:
         """Return a cell's backbone, after pretraining it if the cell says so."""
@@ -75,7 +106,7 @@ class _ComparisonRunner:
         dataset = self._dataset(cell.curation)
         training = pipeline.pretrain(dataset, self._output / self._comparison.run_folder(cell, self._output), recipe)
         # The best checkpoint may be the starting weights, which would hide what a setting does.
-        return BackboneUnderTest(cell.backbone, Backbone.named(str(training.last)), dataset)
+        return BackboneUnderTest(str(training.last), Backbone.named(str(training.last)), dataset)
 
     def _dataset(self, curation: str) -> Dataset:
         """Return the data set of a curation, which is curated on its first use."""

@@ -5,13 +5,14 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
 
 from lemonkit._io.progress import format_count
+from lemonkit.ablation.costs import BackboneCost
 from lemonkit.ablation.grid import NOT_APPLICABLE, Cell, Comparison
 from lemonkit.evaluation import BenchmarkResult, Interval, Score, ScoreEstimate
 from lemonkit.plugins.evaluation import Published
@@ -19,6 +20,32 @@ from lemonkit.plugins.metrics import FloatArray
 
 # One setting's scores on one task and metric, for each seed, with the results that hold them.
 SeedScores = list[tuple[BenchmarkResult, Score]]
+
+
+class AblationHead(BaseModel):
+    """A trained head, and the backbone to give `lemon predict` with it.
+
+    Attributes:
+        setting: The value on each axis.
+        folder: The head's folder, relative to the output.
+        backbone_folder: The folder, relative to the output, of a backbone that the ablation trained. If this is None,
+            the backbone is the one that `setting` names.
+    """
+
+    comparison: str
+    setting: dict[str, Any]
+    seed: int
+    folder: str
+    backbone_folder: str | None
+
+
+@dataclass(frozen=True)
+class CellOutcome:
+    """A cell's result on each of its benchmarks, its backbone's cost, and its saved heads."""
+
+    results: list[BenchmarkResult]
+    cost: BackboneCost
+    heads: list[AblationHead]
 
 
 class AblationRow(BaseModel):
@@ -29,6 +56,7 @@ class AblationRow(BaseModel):
         change: The score less that of its baseline, on the same resamples.
         seed_spread: The standard deviation over seeds, which the intervals do not include.
         near_duplicates: How many test images are in the pretraining set, where that is known.
+        cost: The backbone's parameters and latency. Tables of earlier releases have none.
     """
 
     comparison: str
@@ -42,6 +70,7 @@ class AblationRow(BaseModel):
     seed_spread: float | None
     near_duplicates: int | None
     published: list[Published]
+    cost: BackboneCost | None = None
 
 
 class Ablation(BaseModel):
@@ -51,12 +80,14 @@ class Ablation(BaseModel):
         axes: The axes that have several values.
         notes: Sentences on how the scores were made.
         backbone_ids: The id that the stored tables give each backbone that is named by a path.
+        heads: The heads that are saved.
     """
 
     axes: list[str]
     rows: list[AblationRow]
     notes: list[str]
     backbone_ids: dict[str, str] = {}
+    heads: list[AblationHead] = []
 
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
@@ -65,6 +96,7 @@ class Ablation(BaseModel):
         for table in tables:
             joined.axes += [axis for axis in table.axes if axis not in joined.axes]
             joined.rows += table.rows
+            joined.heads += table.heads
             joined.notes += [note for note in table.notes if note not in joined.notes]
             joined.backbone_ids |= table.backbone_ids
         return joined
@@ -72,9 +104,8 @@ class Ablation(BaseModel):
     def anonymous(self) -> Self:
         """Return a copy for storing, with ids in place of the backbones' paths."""
         table = self.model_copy(update={"backbone_ids": {}}, deep=True)
-        for row in table.rows:
-            name = row.setting["backbone"]
-            row.setting["backbone"] = self.backbone_ids.get(name, name)
+        for setting in [row.setting for row in table.rows] + [head.setting for head in table.heads]:
+            setting["backbone"] = self.backbone_ids.get(setting["backbone"], setting["backbone"])
         for name, opaque_id in self.backbone_ids.items():
             name_as_baseline = re.compile(rf"(?<=backbone = ){re.escape(name)}(?=, |\) )")
             table.notes = [name_as_baseline.sub(opaque_id, note) for note in table.notes]
@@ -98,7 +129,8 @@ class Ablation(BaseModel):
 
     def headings(self) -> list[str]:
         """Return the titles of the columns."""
-        return ["Benchmark", "Task", "Metric", *self.axes, "Score", "Change", "", "Seed SD", "Near-duplicates"]
+        scores = ["Score", "Change", "", "Seed SD", "Near-duplicates"]
+        return ["Benchmark", "Task", "Metric", *self.axes, *scores, "Parameters", "Latency"]
 
     def cells(self, row: AblationRow) -> list[str]:
         """Format a row, with a text for each column."""
@@ -111,27 +143,31 @@ class Ablation(BaseModel):
         spread = "" if row.seed_spread is None else f"{row.seed_spread:.3f}"
         duplicates = "not known" if row.near_duplicates is None else str(row.near_duplicates)
         setting = [str(row.setting[axis]) for axis in self.axes]
-        return [row.benchmark, row.task, row.metric, *setting, row.score.text(), change, verdict, spread, duplicates]
+        scores = [row.score.text(), change, verdict, spread, duplicates]
+        cost = [f"{row.cost.parameters / 1e6:.2f} M", f"{row.cost.latency:.1f} ms"] if row.cost else ["", ""]
+        return [row.benchmark, row.task, row.metric, *setting, *scores, *cost]
 
 
-def tabulate(results: Mapping[Cell, Sequence[BenchmarkResult]], comparison: Comparison) -> Ablation:
+def tabulate(outcomes: Mapping[Cell, CellOutcome], comparison: Comparison) -> Ablation:
     """Make a comparison's table from each cell's results on its benchmarks."""
     panels: dict[tuple[str, str, str], dict[Cell, SeedScores]] = defaultdict(lambda: defaultdict(list))
-    for cell, cell_results in results.items():
-        for result in cell_results:
+    costs = {replace(cell, seed=0): outcome.cost for cell, outcome in outcomes.items()}
+    for cell, outcome in outcomes.items():
+        for result in outcome.results:
             for score in result.scores:
                 panel = panels[result.benchmark, score.task, score.metric]
                 panel[replace(cell, seed=0)].append((result, score))
 
     rows = []
     for panel in panels.values():
-        rows += [_make_row(cell, panel, comparison) for cell in panel]
+        rows += [_make_row(cell, panel, costs[cell], comparison) for cell in panel]
     axes = [axis for axis in comparison.cells[0].setting if len(comparison.axes[axis]) > 1]
-    notes = _write_notes(results, rows, comparison)
-    return Ablation(axes=axes, rows=rows, notes=notes, backbone_ids=comparison.backbone_ids)
+    notes = _write_notes(outcomes, rows, comparison)
+    heads = [head for outcome in outcomes.values() for head in outcome.heads]
+    return Ablation(axes=axes, rows=rows, notes=notes, backbone_ids=comparison.backbone_ids, heads=heads)
 
 
-def _make_row(cell: Cell, panel: Mapping[Cell, SeedScores], comparison: Comparison) -> AblationRow:
+def _make_row(cell: Cell, panel: Mapping[Cell, SeedScores], cost: BackboneCost, comparison: Comparison) -> AblationRow:
     """Average a setting over its seeds, and subtract its baseline if the same panel has it."""
     estimates = _estimates(panel[cell])
     higher_is_better = estimates[0].higher_is_better
@@ -146,6 +182,7 @@ def _make_row(cell: Cell, panel: Mapping[Cell, SeedScores], comparison: Comparis
         seed_spread = statistics.stdev(estimate.value for estimate in estimates)
 
     result, score = panel[cell][-1]
+    [near_duplicates] = result.near_duplicates.values()
     return AblationRow(
         comparison=comparison.name,
         benchmark=result.benchmark,
@@ -156,8 +193,9 @@ def _make_row(cell: Cell, panel: Mapping[Cell, SeedScores], comparison: Comparis
         change=change,
         is_baseline=baseline == cell,
         seed_spread=seed_spread,
-        near_duplicates=result.near_duplicates[cell.backbone],
+        near_duplicates=near_duplicates,
         published=score.published,
+        cost=cost,
     )
 
 
@@ -176,7 +214,7 @@ def _varies(axis: str, rows: Sequence[AblationRow]) -> bool:
 
 
 def _write_notes(
-    results: Mapping[Cell, Sequence[BenchmarkResult]], rows: Sequence[AblationRow], comparison: Comparison
+    outcomes: Mapping[Cell, CellOutcome], rows: Sequence[AblationRow], comparison: Comparison
 ) -> list[str]:
     """Say how the scores were made, and cite the published ones."""
     baseline = ", ".join(f"{axis} = {value}" for axis, value in comparison.file.baseline.items())
@@ -187,8 +225,9 @@ def _write_notes(
         f"Scores are means of {seeds}. Intervals cover the sampling of the test data, and not the seeds.",
         "Near-duplicates are test images with a nearly equal frame in the pretraining set.",
     ]
-    for cell_results in results.values():
-        notes += [f"{result.benchmark}: {result.protocol}. {result.caveat}" for result in cell_results]
+    for outcome in outcomes.values():
+        notes.append(f"Latency is the backbone's median on one image, without the head, on {outcome.cost.hardware}.")
+        notes += [f"{result.benchmark}: {result.protocol}. {result.caveat}" for result in outcome.results]
     for row in rows:
         notes += [f"{row.benchmark}: {figure.text()}" for figure in row.published]
     return list(dict.fromkeys(notes))

@@ -35,3 +35,5 @@ def command(output: Path, dry_run: bool, as_json: bool, **arguments: Any) -> Non
     for name, backbone_id in table.backbone_ids.items():
         click.echo(f"The stored tables call {click.format_filename(name)} {backbone_id}.")
     click.echo(f"\nTables: {click.format_filename(output / 'results.html')}, and .csv, .md and .json beside it")
+    if table.heads:
+        click.echo(f"Heads: {click.format_filename(output / 'heads.csv')} gives each one's folder and backbone")
