@@ -32,7 +32,7 @@ def delete_scores(output):
 @pytest.mark.parametrize("damage", DAMAGES)
 @pytest.mark.parametrize(
     "pattern",
-    ["*.npy", "*/scores.json", "[!r]*/checksums.json", "*/head/head.safetensors", "*/head/head.json", "ref*/head.json"],
+    ["*.npy", "*/scores.json", "*/checksums.json", "*/head/head.safetensors", "*/head/head.json", "*/ref*/head.json"],
 )
 def test_a_damaged_cache_is_named_and_computed_again(evaluated, two_classes, tmp_path, capsys, pattern, damage):
     intact_output, expected = evaluated

@@ -32,6 +32,7 @@ from lemonkit.training import RESUMABLE_OPTIONS
 
 SCORES_FILE = "scores.json"
 HEAD_FOLDER = "head"
+REFITTED_HEAD_FOLDER = "refitted-head"
 CHECKSUM_BYTES = 8
 # The keys of fine-tuned backbones have always hashed these pretraining options too.
 _UNUSED_PRETRAIN_OPTIONS = {
@@ -118,9 +119,8 @@ class ScoreCache:
         return self._entry(setup) / HEAD_FOLDER
 
     def refitted_folder(self, setup: TaskSetup) -> Path:
-        """Return the folder of an entry's head as refitted on all the labels. It is an entry by itself."""
-        entry = self._entry(setup)
-        return entry.with_name(f"refitted-{entry.name}")
+        """Return the folder of an entry's refitted head, which is added later and checksummed by itself."""
+        return self._entry(setup) / REFITTED_HEAD_FOLDER
 
     def load(self, setup: TaskSetup, label: str) -> list[Score] | None:
         """Return an entry's scores, for the backbone called `label`, or None if they must be computed."""
