@@ -86,7 +86,7 @@ class InsideFast(FrameFilter):
     @cached_property
     def _network(self) -> Any:
         network = create_pretrained_timm_model(NETWORK, num_classes=0).eval()
-        # On a single small image, the batch norms would take a quarter of the time.
+        # On a single small image, each layer costs more to call than to compute.
         for module in list(network.modules()):
             if isinstance(module, ConvNormAct):
                 _fold_batch_norm(module)
