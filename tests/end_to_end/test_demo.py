@@ -20,7 +20,9 @@ def test_the_demo_curates_trains_and_scores_its_synthetic_footage(tmp_path):
     assert outcome["benchmark"]["scores"]
     for score in outcome["benchmark"]["scores"]:
         start, trained = (score["backbones"][name]["value"] for name in ("starting", "trained"))
-        assert start > 0.8
+        assert score["baseline"] < start < 0.9  # the task leaves room for a gain
         assert score["change"]["value"] == trained - start
+    assert outcome["benchmark"]["near_duplicates"]["trained"] == 0
+    assert "The method is distillation" in result.stderr
     assert "Synthetic" in result.stderr
     assert "Synthetic" in (tmp_path / "report.html").read_text()

@@ -13,11 +13,11 @@ NOTE = "Synthetic footage: the demo drew these videos and their labels. The scor
 
 
 def run_demo(output: str | os.PathLike[str] = "demo", recipe: Recipe | None = None) -> Outcome:
-    """Render videos and labelled scenes into `output/synthetic`, then `run` on them."""
+    """Render videos and labelled images into `output/synthetic`, then `run` on them."""
     notice(NOTE)
     footage = Path(output) / "synthetic"
     with locked(Path(output)):
-        if not footage.exists():
+        if not (footage / "instruments").exists():
             with atomic(footage) as partial:
                 render_footage(partial)
-    return run(footage / "videos", output, recipe, benchmark="folder", data=footage / "scenes", note=NOTE)
+    return run(footage / "videos", output, recipe, benchmark="folder", data=footage / "instruments", note=NOTE)

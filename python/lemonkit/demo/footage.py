@@ -1,6 +1,7 @@
 """Cuts the demo's synthetic recordings, with the faults that a real archive has."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -8,43 +9,69 @@ import numpy as np
 
 from lemonkit._io.images import RGBImage, encode_jpeg
 from lemonkit._io.progress import progress_bar
-from lemonkit.demo.tissue import HEIGHT, ORGANS, WIDTH, FloatImage, Tissue, X, Y
+from lemonkit.demo.canvas import HEIGHT, WIDTH, FloatImage, X, Y
+from lemonkit.demo.instruments import INSTRUMENTS
+from lemonkit.demo.tissue import ORGANS, Tissue
 from lemonkit.errors import LemonError
 
 Shot = tuple[float, Callable[[float], RGBImage]]  # seconds, and the image at a time
 FPS = 5
-LABELLED_CASES = 4  # of each organ
-FRAMES_PER_CASE = 6
+SECONDS_PER_INSTRUMENT = 6
+LABELLED_ORGANS = ("gallbladder", "peritoneum", "omentum")
+LABELLED_PATIENTS = range(101, 116)
+FRAMES_PER_CLASS = 2  # of each patient
 BORDER = np.hypot(X, Y) > 0.6
 
 
 def recordings() -> dict[str, list[Shot]]:
     """Return the shots of each video. One kind of scene dominates, so that there is something to balance."""
+    parked = (6, inside("liver", 3, parked=True))
     return {
-        "laparoscopy_1": [(4, title_card), (20, inside("liver", 1)), (6, theatre), (16, inside("fat", 2))],
-        "laparoscopy_2": [(4, title_card), (24, inside("liver", 3)), (10, inside("liver", 3, parked=True))],
-        "colonoscopy": [(4, theatre), (24, inside("bowel", 4))],
+        "laparoscopy_1": [(4, title_card), *_operation("liver", 1), (6, theatre), *_operation("fat", 2)],
+        "laparoscopy_2": [(4, title_card), *_operation("liver", 3), *_operation("fat", 6), parked],
+        "colonoscopy": [(4, theatre), (16, inside("bowel", 4))],
         "lecture": [(4, title_card), (12, slide)],
     }
 
 
+def _operation(organ: str, patient: int) -> list[Shot]:
+    """Return a shot of each instrument in turn."""
+    tissue = Tissue(ORGANS[organ], patient)
+    return [(SECONDS_PER_INSTRUMENT, partial(_operating, tissue, instrument)) for instrument in INSTRUMENTS]
+
+
+def _operating(tissue: Tissue, instrument: str, time: float) -> RGBImage:
+    start = 40 * INSTRUMENTS.index(instrument)
+    return _through_the_scope(tissue.view(start + 3 * time, instrument))
+
+
 def render_footage(folder: Path) -> None:
-    """Write `videos/`, and `scenes/CLASS/CASE/` of other synthetic patients."""
+    """Write `videos/`, and `instruments/CLASS/CASE/` of other synthetic patients."""
     videos = recordings()
     (folder / "videos").mkdir(parents=True)
-    with progress_bar("Drawing synthetic videos", len(videos) + len(ORGANS)) as bar:
+    with progress_bar("Drawing synthetic videos", len(videos) + len(LABELLED_PATIENTS)) as bar:
         for name, shots in videos.items():
             write_video(folder / "videos" / f"{name}.mp4", shots)
             bar.advance()
-        for number, organ in enumerate(ORGANS):
-            first_case = 100 * (number + 1)
-            for case in range(first_case, first_case + LABELLED_CASES):
-                scene = inside(organ, case)
-                case_folder = folder / "scenes" / organ / f"patient_{case}"
-                case_folder.mkdir(parents=True)
-                for frame in range(FRAMES_PER_CASE):
-                    (case_folder / f"{frame}.jpg").write_bytes(encode_jpeg(scene(4.0 * frame), 90))
+        for patient in LABELLED_PATIENTS:
+            _write_labelled_images(folder / "instruments", patient)
             bar.advance()
+
+
+def _write_labelled_images(folder: Path, patient: int) -> None:
+    """Write images of each instrument in one patient, so that the tissue does not tell the class.
+
+    As at another hospital, the organs are not those of the videos, and the scope fills the frame.
+    """
+    organ = LABELLED_ORGANS[patient % len(LABELLED_ORGANS)]
+    tissue = Tissue(ORGANS[organ], patient)
+    rng = np.random.default_rng(patient)
+    for instrument in INSTRUMENTS:
+        case_folder = folder / instrument / f"patient_{patient}"
+        case_folder.mkdir(parents=True)
+        for frame, time in enumerate(rng.uniform(0, 1000, FRAMES_PER_CLASS)):
+            image = tissue.view(time, instrument).clip(0, 255).astype(np.uint8)
+            (case_folder / f"{frame}.jpg").write_bytes(encode_jpeg(image, 90))
 
 
 def write_video(path: Path, shots: Sequence[Shot]) -> None:

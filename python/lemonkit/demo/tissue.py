@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-FloatImage = NDArray[np.float32]
+from lemonkit.demo.canvas import FloatImage, X, Y
+from lemonkit.demo.instruments import draw_instrument, draw_shaft
+
 SIDE = 768  # of the tissue's map
-WIDTH, HEIGHT = 480, 300
-# Each pixel's position from the image's centre, in image heights.
-Y, X = (np.mgrid[:HEIGHT, :WIDTH].astype(np.float32) - [[[HEIGHT / 2]], [[WIDTH / 2]]]).astype(np.float32) / HEIGHT
 
 
 @dataclass(frozen=True)
@@ -28,6 +26,9 @@ ORGANS = {
     "liver": Organ((135, 52, 55), (200, 125, 105), lobes=4, vessels=25),
     "fat": Organ((225, 160, 75), (190, 80, 60), lobes=9, vessels=70),
     "bowel": Organ((235, 140, 110), (225, 115, 95), lobes=3, vessels=90, lumen=True),
+    "gallbladder": Organ((175, 165, 150), (215, 170, 130), lobes=3, vessels=60),
+    "peritoneum": Organ((225, 175, 170), (235, 205, 150), lobes=2, vessels=120),
+    "omentum": Organ((235, 195, 95), (225, 150, 90), lobes=14, vessels=30),
 }
 
 
@@ -57,8 +58,8 @@ class Tissue:
         relief = 130 / organ.lobes * lobes + 0.32 * noise(rng, 100 if organ.lumen else 60, 2)
         self._map = np.dstack([colour, relief]).astype(np.float32)
 
-    def view(self, time: float) -> FloatImage:
-        """Return what the scope sees at a time, in RGB, not yet clipped to 255."""
+    def view(self, time: float, instrument: str | None = None) -> FloatImage:
+        """Return what the scope sees at a time, in RGB, not yet clipped to 255. By default the instrument is plain."""
         sway = np.sin(time * np.array([0.31, 0.23, 0.17, 0.13, 0.5, 0.9, 0.37, 0.7]) + self._phases).tolist()
         scale = 330 + 70 * sway[2]
         turn = 1.2 * sway[3]
@@ -83,7 +84,10 @@ class Tissue:
         if not self._organ.lumen:
             tip = 0.2 * sway[4], 0.15 * sway[5]
             angle = -0.5 + 0.4 * sway[6] + self._phases[7] // 3 * 3.6
-            _draw_instrument(image, tip, angle)
+            if instrument is None:
+                draw_shaft(image, tip, angle)
+            else:
+                draw_instrument(image, instrument, tip, angle, opening=abs(sway[7]))
         return np.asarray(cv2.GaussianBlur(image, (0, 0), 0.8), np.float32)
 
 
@@ -99,16 +103,3 @@ def _vessels(rng: np.random.Generator, count: int) -> FloatImage:
         if width > 0.9:
             growing += [(path[-1], headings[-1] + turn, width * 0.7) for turn in (-0.5, 0.5)]
     return np.asarray(cv2.GaussianBlur(canvas, (0, 0), 1.1) / 255, np.float32)
-
-
-def _draw_instrument(image: FloatImage, tip: tuple[float, float], angle: float) -> None:
-    """Draw in place a dark shaft with steel jaws, wider where it is nearer the scope."""
-    along = (X - tip[0]) * np.cos(angle) + (Y - tip[1]) * np.sin(angle)
-    across = (Y - tip[1]) * np.cos(angle) - (X - tip[0]) * np.sin(angle)
-    offset = across / (0.012 + 0.13 * np.sqrt(np.clip(along, 0, None)) * np.clip(along * 6, 0, 1))
-    cover = np.clip((1 - abs(offset)) * 8, 0, 1) * np.clip(along * 200, 0, 1)
-    shadow = np.exp(-((offset - 1) ** 2)) * np.clip(along * 20, 0, 1)
-    shade = np.sqrt(np.clip(1 - offset**2, 0, 1))
-    metal = np.where(along < 0.22, 150 * shade + 120 * shade**40, 20 + 45 * shade + 60 * shade**30)
-    image *= (1 - 0.3 * shadow)[..., None]
-    image += cover[..., None] * (metal[..., None] * np.array([1.0, 0.9, 0.88]) - image)
