@@ -85,7 +85,8 @@ def check_wheel(folder: Path) -> None:
     wheel = max(ROOT.glob("dist/*.whl"), key=lambda file: file.stat().st_mtime)
     installation = Installation(folder, wheel, "av")
     installation.run_python(ASSERT_FFMPEG_IS_BUNDLED)
-    installation.run(installation.lemon, "plugins", "check", "dinov2-small")  # fills the cache of weights
+    for backbone in "dinov2-small", "dinov2-base":
+        installation.run(installation.lemon, "plugins", "check", backbone)  # fills the cache of weights
     installation.check_commands(prefix=WITHOUT_NETWORK)
 
     scripts = [f"import {', '.join(names)}{USE_EACH_LIBRARY}" for names in itertools.permutations(NATIVE_LIBRARIES)]

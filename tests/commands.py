@@ -86,7 +86,7 @@ def lemon(*arguments, exit_code=0):
 def error_of(*arguments):
     """Run a command that must fail, and return its one line of error."""
     result = lemon(*arguments, exit_code=1)
-    notices = "Skipped", "Ignored", "Found ", "  case ", "If these are not the patients"
+    notices = "Skipped", "Ignored", "Found ", "  case ", "If these are not the patients", "The method is"
     [line] = [line for line in result.stderr.splitlines() if not line.startswith(notices)]
     return line
 

@@ -27,6 +27,12 @@ DINOV2_WITHOUT_RANDOM_MASKS = {
 }
 # ResNet's batch norms would show it if the teacher left eval mode.
 TEACHER = {"name": "random", "model": "test_resnet", "size": 32}
+# The built-in distillation, of a ViT whose lower half is frozen.
+CACHED_DISTILLATION = {
+    "pretrain.objective": "distillation",
+    "objective.distillation": {"teacher": {"name": "random", "model": "test_convnext", "size": 64}, "words": 8},
+    "augmentation.whole-frame.size": 48,
+}
 
 
 def pretrain_arguments(dataset, output, settings):

@@ -58,6 +58,7 @@ def plan_pretraining(
     check_pretraining(recipe.pretraining(), recipe.device)
     if not isinstance(dataset, Dataset):
         dataset = open_dataset(dataset)
+    recipe = recipe.for_footage(len(dataset.rows("selected")))
     training = run_for(dataset, Path(output), recipe.pretraining(), validation_of(recipe))
     return [_pretraining_stage(recipe, training)]
 
@@ -78,7 +79,9 @@ def plan_run(
     stages = plan_curation(inputs, dataset_folder, recipe)
     training = None
     if stages[-1].done:
-        training = run_for(open_dataset(dataset_folder), folder, recipe.pretraining(), validation)
+        dataset = open_dataset(dataset_folder)
+        recipe = recipe.for_footage(len(dataset.rows("selected")))
+        training = run_for(dataset, folder, recipe.pretraining(), validation)
     stages.append(_pretraining_stage(recipe, training))
     if benchmark:
         stages += _evaluation_stages(recipe, benchmark, training, folder)
@@ -90,6 +93,9 @@ def _pretraining_stage(recipe: Recipe, training: Run | None) -> PlannedStage:
     """Describe pretraining. `training` is None until its data set is curated."""
     options = recipe.pretrain
     method = f"{options.backbone} with {options.objective} and {options.augmentation}, on {recipe.device}"
+    explanation = recipe.explain_method()
+    if explanation is not None:
+        method += f". {explanation}"
     if training is None:
         return PlannedStage("pretrain", False, method)
     progress = f"{training.steps_saved:,} of {training.recipe['steps']:,} steps"
@@ -105,6 +111,9 @@ def _evaluation_stages(
         backbones[TRAINED] = Backbone.named(str(training.backbone))
     stages = []
     for label in STARTING, TRAINED:
-        is_done = label in backbones and is_evaluated(backbones[label], benchmark, recipe.evaluation(), folder)
+        is_done = False
+        if label in backbones:
+            stores_heads = label == TRAINED
+            is_done = is_evaluated(backbones[label], benchmark, recipe.evaluation(), folder, stores_heads)
         stages.append(PlannedStage("evaluate", is_done, f"the {label} backbone on {recipe.run.benchmark}"))
     return stages

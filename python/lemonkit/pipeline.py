@@ -42,6 +42,7 @@ from lemonkit.evaluation import (
     open_output,
     record_validation_cases,
     refuse_overlap,
+    refuse_overlap_with_backbone,
     score_phase_files,
     store_benchmark_result,
     store_run_results,
@@ -52,7 +53,14 @@ from lemonkit.plugins.filters import Filter, RegionFilter
 from lemonkit.recipes import Recipe, load_recipe
 from lemonkit.report import write_report
 from lemonkit.runs import DATASET_FOLDER, REPORT_FILE, BestCheckpoint, Run, pretraining_set, training_of
-from lemonkit.training import Validation, ValidationCallbacks, check_pretraining, pretrain_backbone, world_size
+from lemonkit.training import (
+    Validation,
+    ValidationCallbacks,
+    check_pretraining,
+    check_teachers_load,
+    pretrain_backbone,
+    world_size,
+)
 
 INCOMPLETE_BENCHMARK = "a benchmark needs both its name (--benchmark) and its folder (--data)"
 
@@ -148,7 +156,7 @@ def pretrain(
     if not isinstance(dataset, Dataset):
         dataset = open_dataset(dataset)
     check_pretraining(recipe.pretraining(), recipe.device)
-    training = _pretrain(dataset, Path(output), recipe, validation_of(recipe))
+    training = pretrain_with(dataset, Path(output), recipe, validation_of(recipe))
 
     report = Path(output, REPORT_FILE)
     if report.exists() and report.stat().st_mtime < training.backbone.stat().st_mtime:
@@ -236,10 +244,11 @@ def run(
     recipe = recipe.given(table=table, case_pattern=case_pattern)
     recipe = recipe.given(benchmark=benchmark, data=data, validation=validation, validation_data=validation_data)
     benchmark_data, checkpoint_validation = check_run(folder, recipe)
+    check_teachers_load(recipe.pretraining())
 
     dataset = curate(inputs, folder / DATASET_FOLDER, recipe)
     with open_output(folder):
-        training = _pretrain(dataset, folder, recipe, checkpoint_validation)
+        training = pretrain_with(dataset, folder, recipe, checkpoint_validation)
         label_free, result = _compare_backbones(dataset, training, benchmark_data, recipe)
         anonymous_result = result.anonymous() if result else None
         write_report(folder / REPORT_FILE, dataset, training, label_free, anonymous_result, note)
@@ -313,6 +322,7 @@ def check_run(folder: Path, recipe: Recipe) -> tuple[BenchmarkData | None, Valid
     Run.check_folder(folder)
     if benchmark:
         recipe.evaluation().task_setups(benchmark.load())  # refuses heads and metrics that do not suit
+        refuse_data_that_chose_a_parent(recipe, benchmark)
     validation = validation_of(recipe)
     if benchmark and validation:
         cases = () if benchmark.case_names_recur else validation.cases
@@ -351,13 +361,43 @@ def as_paths(inputs: AnyPath | Sequence[AnyPath]) -> list[Path]:
     return [Path(path) for path in inputs]
 
 
-def _pretrain(dataset: Dataset, output: Path, recipe: Recipe, validation: Validation | None) -> Run:
-    """Pretrain, with the callbacks that choose the best checkpoint."""
+def refuse_data_that_chose_a_parent(recipe: Recipe, benchmark: BenchmarkData) -> None:
+    """Refuse test data that helped to choose the checkpoint of the starting backbone, or of a teacher."""
+    pretraining = recipe.pretraining()
+    for backbone in [pretraining.backbone, *pretraining.objective.backbone_options().values()]:
+        if backbone.folder is not None:
+            refuse_overlap_with_backbone(backbone.folder, benchmark.load(), benchmark.case_names_recur)
+
+
+def pretrain_with(
+    dataset: Dataset, output: Path, recipe: Recipe, validation: Validation | None, earlier_runs: Sequence[Path] = ()
+) -> Run:
+    """Pretrain with a recipe that has been checked, and with the callbacks that choose the best checkpoint.
+
+    The run may take over the cached outputs of a teacher from one of `earlier_runs`, which are on the same data set.
+    """
+    selected = len(dataset.rows("selected"))
+    checked = recipe
+    recipe = checked.for_footage(selected)
+    if recipe is not checked:
+        check_pretraining(recipe.pretraining(), recipe.device)
     is_rank_0 = os.environ.get("RANK", "0") == "0"
     if validation and validation.cases and is_rank_0:
         record_validation_cases(output, validation)
+    if is_rank_0:
+        _announce_method(recipe, selected)
     callbacks = ValidationCallbacks(effective_rank_callback(dataset, recipe.evaluate.frame_pairs), validation)
-    return pretrain_backbone(dataset, output, recipe.pretraining(), callbacks, recipe.device)
+    return pretrain_backbone(dataset, output, recipe.pretraining(), callbacks, recipe.device, earlier_runs)
+
+
+def _announce_method(recipe: Recipe, selected: int) -> None:
+    """Say what the recipe has chosen for the user: the method, and any sample of the selected frames."""
+    explanation = recipe.explain_method()
+    if explanation is not None:
+        notice(explanation)
+    frames = recipe.pretraining().frame_count(selected)
+    if frames < selected:
+        notice(f"It trains on {frames:,} of the {selected:,} selected frames; pretrain.most_frames raises that.")
 
 
 def _compare_backbones(

@@ -104,6 +104,20 @@ def test_pretraining_cells_are_curated_once_and_names_are_escaped(grid_file, vid
     assert "=&lt;b&gt;|" in (tmp_path / "out/results.html").read_text()
 
 
+def test_each_objective_has_its_views_and_seeds_use_one_teachers_cache(grid_file, videos, tmp_path):
+    text = f"""
+        inputs = ["{videos}/SMITH_b.mp4"]
+        grid = {{ objective = ["dino", "distillation"], head = "linear", seed = [0, 1] }}
+        baseline.objective = "dino"
+        """
+    settings = QUICK_EVALUATION | LIGHT_RUN | {"objective.distillation.teacher": "random:test_convnext"}
+    rows = json.loads(lemon("ablate", grid_file(text, settings), "-o", tmp_path / "out", "--json").stdout)["rows"]
+    methods = {(row["setting"]["objective"], row["setting"]["augmentation"], row["is_baseline"]) for row in rows}
+    assert methods == {("dino", "multicrop", True), ("distillation", "whole-frame", False)}
+    assert len(list(tmp_path.glob("out/training-runs/*/last"))) == 4
+    assert len(list(tmp_path.glob("out/training-runs/*/teacher-cache"))) == 1
+
+
 def test_each_comparison_has_a_baseline_and_equal_work_is_done_once(grid_file, videos, tmp_path):
     text = f"""
         inputs = ["{videos}/SMITH_b.mp4"]

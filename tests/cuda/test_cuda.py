@@ -9,6 +9,7 @@ from lemonkit.errors import LemonError
 from lemonkit.training import run_training
 from lemonkit.training.trainer import TrainingStoppedError
 from trainings import (
+    CACHED_DISTILLATION,
     DINOV2_WITHOUT_RANDOM_MASKS,
     VisibleDistillation,
     assert_samples_are_described_truly,
@@ -37,6 +38,15 @@ def test_a_teacher_and_the_samples_description_reach_the_gpu(small_dataset, tmp_
     on_gpu = pretrain(small_dataset, tmp_path / "gpu", distillation(objective) | CUDA, accumulation=2)
     assert losses(on_gpu) == pytest.approx(losses(on_cpu), rel=0.01)
     assert_samples_are_described_truly(small_dataset, tmp_path / "rank-0.jsonl", count=6 * 4)
+
+
+@pytest.mark.parametrize("student", ["timm:test_vit", "timm:test_convnext"])
+def test_distillation_in_bf16_starts_as_on_the_cpu(small_dataset, tmp_path, student):
+    """The devices draw other crops and patches, so the losses are only near each other."""
+    on_cpu = pretrain(small_dataset, tmp_path / "cpu", CACHED_DISTILLATION, backbone=student)
+    on_gpu = pretrain(small_dataset, tmp_path / "gpu", CACHED_DISTILLATION | CUDA, backbone=student, precision="bf16")
+    assert not on_gpu.output_cache.exists()
+    assert sum(losses(on_gpu)) == pytest.approx(sum(losses(on_cpu)), rel=0.5)
 
 
 @pytest.mark.parametrize("balancing", ["centring", "sinkhorn"])

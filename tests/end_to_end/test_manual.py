@@ -23,6 +23,8 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("plugins/*/README.md"))]
 SMALL = QUICK_EVALUATION | tiny({"filter.resnet-frames": {"size": 32, "epochs": 1}}, steps=2)
 SMALL |= {"finetune.least_steps": 2, "head.dpt.epochs": 1, "head.tcn.epochs": 2, "head.linear.epochs": 1}
+SMALL_TEACHER = {"distilling.objective.distillation.teacher": "random:test_convnext"}
+RECIPES = "adapt", "realtime", "lemonfm"
 # These need GPUs, other people's files, servers, workers or hours. Other tests run what they can of them.
 ONLY_PARSED = re.compile(
     r"--devices 8|\.pth|evaluate dinov2 |collect|yolo|llm|example|executor ray|--workers"
@@ -64,6 +66,7 @@ def stage(tmp_path_factory):
         verdicts += [Verdict(action="reject", span=(0, 0.5)), Verdict(action="keep", span=(1.5, 4))]
     lemonkit.apply_verdicts(folder / "dataset")
     lemon("pretrain", folder / "dataset", "-o", folder / "run", *as_options(SMALL))
+    shutil.copytree(folder / "run", folder / "other-run")
     for name in "dataset", "dataset.private":
         shutil.copytree(folder / name, folder / "out" / name)
     return folder
@@ -75,7 +78,7 @@ def small_recipes(monkeypatch):
 
     def shrunk(name):
         table = read(name)
-        return merge(table, {"cpu": merge({}, SMALL)}) if name in ("adapt", "lemonfm") else table
+        return merge(table, {"cpu": merge({}, SMALL | SMALL_TEACHER)}) if name in RECIPES else table
 
     monkeypatch.setattr(loading, "_read_recipe", shrunk)
 

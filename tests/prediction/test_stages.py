@@ -37,6 +37,12 @@ def test_a_span_outside_ends_after_a_sure_frame_and_the_margin_and_reaches_no_ea
     assert [judge.is_outside(score, None) for score in scores] == [0, 1, 0, 0, 0, 0, 0, 1]
 
 
+def test_a_span_outside_lasts_until_a_sure_frame_however_late():
+    scores = [0.1] + [0.8] * 100 + [0.99] * 2 + [0.8] * 100
+    judge = CausalJudge(InsideFast(threshold=0.7, sure=0.9, margin=1))
+    assert [judge.is_outside(score, time) for time, score in enumerate(scores)] == [1] * 102 + [0] * 101
+
+
 def test_prefetching_keeps_the_order_raises_in_place_and_leaves_no_thread():
     made = []
 

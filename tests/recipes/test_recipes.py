@@ -18,11 +18,11 @@ def test_a_file_changes_adapt_and_settings_change_the_file(tmp_path):
     file.write_bytes(b"\xef\xbb\xbf[curate]\r\nfps = 5\r\n[pretrain]\r\nbatch_size = 7\r\nepochs = 9\r\n")
     recipe = lemonkit.load_recipe(file, {"pretrain.epochs": 2}, device="cpu")
     assert (recipe.curate.fps, recipe.curate.tolerance) == (5, 0.5)
-    assert (recipe.pretrain.batch_size, recipe.pretrain.epochs, recipe.pretrain.frozen_layers) == (7, 2, 0.5)
+    assert (recipe.pretrain.batch_size, recipe.pretrain.epochs, recipe.pretrain.frozen_layers) == (7, 2, 0.8)
 
 
 def test_steps_follow_the_data_within_bounds():
-    plan = lemonkit.load_recipe(device="cpu").pretraining()
+    plan = lemonkit.load_recipe(settings={"pretrain.objective": "dino"}, device="cpu").pretraining()
     assert [plan.steps(frames) for frames in (1, 160, 10**6)] == [20, 30, 90]
 
 
@@ -40,6 +40,8 @@ def test_steps_follow_the_data_within_bounds():
         ("--set pretrain.objective=dnio", "pretrain.objective: unknown objective 'dnio'; did you mean 'dino'?"),
         ("--set execution.executor=rey", "execution.executor = 'rey': did you mean 'ray'?"),
         ("--set run.benchmark=kvasir", "run.benchmark: unknown benchmark 'kvasir'; did you mean 'kvasir-seg'?"),
+        ("--teacher dinov2-huge", "objective.distillation.teacher"),
+        ("--teacher dinov2-base --objective dino", "--teacher is for --objective distillation"),
         ("--steps 0", "pretrain.steps = 0"),
         ("--recipe adpat", "did you mean 'adapt'?"),
         ("--device tpu", "no device 'tpu'"),
@@ -52,7 +54,7 @@ def test_mistakes_are_refused_before_any_work(videos, tmp_path, options, message
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("name", ["adapt", "lemonfm", "endodino-g"])
+@pytest.mark.parametrize("name", ["adapt", "realtime", "lemonfm", "endodino-g"])
 def test_a_shown_recipe_runs_the_same(name, tmp_path):
     shown = lemon("recipe", "show", name, "--filter", "surgical-share", "--set", "filter.inside.margin=4", "--seed", 3)
     (tmp_path / "shown.toml").write_text(shown.stdout)
@@ -94,7 +96,7 @@ def test_a_dry_run_tells_what_is_done_and_writes_nothing(videos, copy, tmp_path)
     [
         ("cur", "curate"),
         ("run --recipe endodino-", "endodino-g endodino-l"),
-        ("curate --filter ins", "inset inside"),
+        ("curate --filter ins", "inset inside inside-fast"),
         ("run --set curate.select.sh", "curate.select.share"),
         ("evaluate --benchmark kv", "kvasir-seg"),
     ],

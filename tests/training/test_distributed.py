@@ -17,6 +17,7 @@ from lemonkit.training import run_training
 from lemonkit.training.distributed import launch_ranks
 from lemonkit.training.trainer import TrainingStoppedError
 from trainings import (
+    CACHED_DISTILLATION,
     DINOV2_WITHOUT_RANDOM_MASKS,
     VisibleDistillation,
     assert_samples_are_described_truly,
@@ -69,6 +70,7 @@ def test_trainings_on_two_ranks(small_dataset, tmp_path, subtests):
         settings = distillation(VisibleDistillation(sample_log=str(sample_log)), batch_size=8) | split
         on_two_ranks(f"teacher-{parallel}", settings, stop_midway=True)
         on_two_ranks(f"teacher-{parallel}", settings | {"pretrain.activation_checkpointing": True})
+        on_two_ranks(f"distillation-{parallel}", tiny(CACHED_DISTILLATION) | split)
 
     launch_ranks(partial(train_in_turn, jobs), 2, "cpu")
     for name, run in runs.items():
@@ -80,6 +82,11 @@ def test_trainings_on_two_ranks(small_dataset, tmp_path, subtests):
 
     with subtests.test("FSDP matches DDP, with batch norms and stochastic depth"):
         assert_weights_close(runs["resnet-fsdp"], runs["resnet-ddp"])
+
+    with subtests.test("distillation under FSDP, with no cache, matches that under DDP, with one"):
+        assert runs["distillation-ddp"].output_cache.exists()
+        assert not runs["distillation-fsdp"].output_cache.exists()
+        assert losses(runs["distillation-fsdp"]) == pytest.approx(losses(runs["distillation-ddp"]), rel=1e-3)
 
     with subtests.test("two shards resume on one rank"):
         assert runs["two-to-one"].steps_saved == 3

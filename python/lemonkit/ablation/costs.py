@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from lemonkit._io.checked_files import read_checked, write_checked
 from lemonkit._io.hashing import key_of
-from lemonkit.evaluation import load_encoder, read_checked, write_checked
+from lemonkit.evaluation import load_encoder
 from lemonkit.plugins.backbones import Backbone, Encoder
 from lemonkit.prediction import describe_hardware, measure_latency
 

@@ -143,18 +143,21 @@ class Comparison:
         self._device = device
         self._top_level = top_level or self
         self.base_recipe = load_recipe(file.recipe, file.settings, device=device)
+        self._default_augmentations: dict[tuple[str, str], str] = {}
         self.axes = self._axes_with_defaults()
         if not 0 < math.prod(map(len, self.axes.values())) <= MAX_CELLS:
             raise LemonError(f"{location}: the grid must have from 1 to {MAX_CELLS:,} cells")
-        cells = [Cell(*values).canonical() for values in itertools.product(*self.axes.values())]
+        cells = [self._settled(Cell(*values)) for values in itertools.product(*self.axes.values())]
         self.cells = list(dict.fromkeys(cells))
         self._check()
 
     def cell_recipe(self, cell: Cell) -> Recipe:
         """Return the recipe that pretrains and evaluates a cell."""
-        pretrain = {"backbone": cell.backbone}
+        pretrain = {"backbone": cell.backbone, "objective": self.base_recipe.pretrain.objective}
         if cell.pretrains:
-            pretrain |= {"objective": cell.objective, "augmentation": cell.augmentation}
+            pretrain["objective"] = cell.objective
+            if self.file.grid.augmentation:
+                pretrain["augmentation"] = cell.augmentation
         evaluate = {"heads": [cell.head], "label_fraction": cell.label_fraction}
         return self._recipe_with({"pretrain": pretrain, "evaluate": evaluate, "seed": cell.seed})
 
@@ -179,7 +182,7 @@ class Comparison:
         baseline = replace(cell, **baseline_values)
         # A cell that does not pretrain lacks values that its baseline may need.
         first_values = {axis: self.axes[axis][0] for axis, value in baseline.setting.items() if value == NOT_APPLICABLE}
-        return replace(baseline, **first_values).canonical()
+        return self._settled(replace(baseline, **first_values))
 
     @cached_property
     def backbone_ids(self) -> dict[str, str]:
@@ -238,6 +241,15 @@ class Comparison:
             if cell.pretrains:
                 recipe = self.cell_recipe(cell)
                 check_pretraining(recipe.pretraining(), recipe.device)
+
+    def _settled(self, cell: Cell) -> Cell:
+        """Return the canonical cell. Unless the grid names augmentations, each objective has the recipe's for it."""
+        if self.file.grid.augmentation or not cell.pretrains:
+            return cell.canonical()
+        method = cell.backbone, cell.objective
+        if method not in self._default_augmentations:
+            self._default_augmentations[method] = self.cell_recipe(cell).pretrain.augmentation
+        return replace(cell, augmentation=self._default_augmentations[method])
 
     def _axes_with_defaults(self) -> dict[str, list[Any]]:
         recipe = self.base_recipe

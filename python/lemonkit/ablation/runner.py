@@ -1,5 +1,6 @@
 """Takes each cell of a grid through curation, pretraining and evaluation. What cells have in common is done once."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from pathlib import Path
@@ -17,6 +18,7 @@ from lemonkit.evaluation import BackboneUnderTest, BenchmarkResult, evaluate_bac
 from lemonkit.evaluation.saved_heads import BACKBONE_FOLDER
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.runs import pretraining_set
+from lemonkit.training import check_teachers_load
 
 
 def ablate(grid: AnyPath, output: AnyPath, *, device: str | None = None) -> Ablation:
@@ -29,7 +31,9 @@ def ablate(grid: AnyPath, output: AnyPath, *, device: str | None = None) -> Abla
     """
     folder = Path(output)
     datasets: dict[str, Dataset] = {}
-    runners = [_ComparisonRunner(comparison, folder, datasets) for comparison in read_comparisons(Path(grid), device)]
+    runs_by_dataset: dict[Path, list[Path]] = defaultdict(list)
+    comparisons = read_comparisons(Path(grid), device)
+    runners = [_ComparisonRunner(comparison, folder, datasets, runs_by_dataset) for comparison in comparisons]
     with open_output(folder):
         upgrade_tables(folder)
         table = Ablation.concatenate([runner.run() for runner in runners])
@@ -39,13 +43,22 @@ def ablate(grid: AnyPath, output: AnyPath, *, device: str | None = None) -> Abla
 
 
 class _ComparisonRunner:
-    """Checks a comparison when it is made, and scores it in `run`. All runners use one dictionary of `datasets`.
+    """Checks a comparison when it is made, and scores it in `run`.
+
+    All runners use one dictionary of `datasets`, and one of the runs that have been trained on each.
 
     Attributes:
         cached_heads: Maps the path that each head is to have in the output to its folder in the evaluation's cache.
     """
 
-    def __init__(self, comparison: Comparison, output: Path, datasets: dict[str, Dataset]) -> None:
+    def __init__(
+        self,
+        comparison: Comparison,
+        output: Path,
+        datasets: dict[str, Dataset],
+        runs_by_dataset: dict[Path, list[Path]],
+    ) -> None:
+        self._runs_by_dataset = runs_by_dataset
         self.cached_heads: dict[str, Path] = {}
         self._comparison = comparison
         self._output = output
@@ -54,6 +67,11 @@ class _ComparisonRunner:
         self._benchmarks = comparison.benchmarks()
         comparison.check_benchmarks(self._benchmarks)
         comparison.check_pretrainings()
+        cell_by_objective = {cell.objective: cell for cell in comparison.cells if cell.pretrains}
+        for cell in cell_by_objective.values():
+            for benchmark in self._benchmarks:
+                pipeline.refuse_data_that_chose_a_parent(self._recipes[cell], benchmark)
+            check_teachers_load(self._recipes[cell].pretraining())
         for curation in sorted({cell.curation for cell in comparison.cells if cell.pretrains}):
             _refuse_other_videos(output / comparison.dataset_folder(curation), comparison.file.inputs)
 
@@ -104,7 +122,10 @@ class _ComparisonRunner:
         if not cell.pretrains:
             return BackboneUnderTest(cell.backbone, recipe.pretraining().backbone, pretraining_set(Path(cell.backbone)))
         dataset = self._dataset(cell.curation)
-        training = pipeline.pretrain(dataset, self._output / self._comparison.run_folder(cell, self._output), recipe)
+        folder = self._output / self._comparison.run_folder(cell, self._output)
+        earlier_runs = self._runs_by_dataset[dataset.path]
+        training = pipeline.pretrain_with(dataset, folder, recipe, pipeline.validation_of(recipe), earlier_runs)
+        earlier_runs.append(folder)
         # The best checkpoint may be the starting weights, which would hide what a setting does.
         return BackboneUnderTest(str(training.last), Backbone.named(str(training.last)), dataset)
 

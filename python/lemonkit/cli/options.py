@@ -18,6 +18,10 @@ SHORTHANDS: dict[str, tuple[str, dict[str, Any]]] = {
     "backbone": ("pretrain.backbone", {"help": "A plugin's name, timm:MODEL, a backbone folder or a checkpoint file."}),
     "augmentation": ("pretrain.augmentation", {"metavar": "NAME", "help": "The plugin that makes the views."}),
     "objective": ("pretrain.objective", {"metavar": "NAME", "help": "The plugin that gives the loss."}),
+    "teacher": (
+        "objective.distillation.teacher",
+        {"metavar": "BACKBONE", "help": "The backbone to distil. It takes all that --backbone takes."},
+    ),
     "steps": ("pretrain.steps", {"type": int, "help": "Training steps. By default they follow the data."}),
     "batch-size": ("pretrain.batch_size", {"type": int, "help": "Frames a step, over all ranks."}),
     "devices": ("pretrain.devices", {"type": int, "help": "Ranks to launch on this machine, one a GPU."}),
@@ -42,7 +46,7 @@ SHORTHANDS: dict[str, tuple[str, dict[str, Any]]] = {
     "device": ("device", {"help": "auto (the default), cpu, cuda or cuda:N."}),
 }
 CURATION = ("case-column", "ignore-column", "executor", "workers", "verify")
-PRETRAINING = ("backbone", "augmentation", "objective", "steps", "batch-size", "devices")
+PRETRAINING = ("backbone", "augmentation", "objective", "teacher", "steps", "batch-size", "devices")
 EVALUATION = ("head", "label-fraction", "finetune")
 
 inputs = click.argument("inputs", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
@@ -137,6 +141,7 @@ def recipe(
         def with_recipe(
             recipe: str | None, changes: dict[str, Any], added_filters: tuple[str, ...] = (), **arguments: Any
         ) -> Any:
+            names_a_teacher = arguments.get(_parameter_name("teacher")) is not None
             for name in names:
                 value = arguments.pop(_parameter_name(name))
                 if value not in (None, ()):
@@ -149,6 +154,10 @@ def recipe(
             elif reads and not recipe:
                 dataset = arguments[reads]
             loaded = lemonkit.load_recipe(recipe or "adapt", changes, filters=added_filters, continuing=dataset)
+            if names_a_teacher and loaded.pretrain.objective != "distillation":
+                raise click.ClickException(
+                    f"--teacher is for --objective distillation, not {loaded.pretrain.objective}"
+                )
             return command(recipe=loaded, **arguments)
 
         decorated: Command = with_recipe

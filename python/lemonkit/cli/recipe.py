@@ -21,6 +21,9 @@ def command() -> None:
 @options.as_json
 def show(recipe: "Recipe", as_json: bool) -> None:
     """Print every setting that a run would use, as a recipe that can be saved and run."""
+    explanation = recipe.explain_method()
+    if explanation is not None:
+        click.echo(explanation, err=True)
     if as_json:
         printing.print_json(recipe.resolved())
     else:

@@ -1,6 +1,6 @@
 """Measures what a backbone is good for. Start with `evaluate.py`, which lists the stages."""
 
-from lemonkit.evaluation.cache import backbone_key, read_checked, write_checked
+from lemonkit.evaluation.cache import backbone_key
 from lemonkit.evaluation.config import EvaluateOptions, Evaluation, FinetuneOptions
 from lemonkit.evaluation.evaluate import (
     BackboneUnderTest,
@@ -64,7 +64,6 @@ __all__ = [
     "next_earlier",
     "numbered_ids",
     "open_output",
-    "read_checked",
     "read_json_object",
     "record_validation_cases",
     "refuse_overlap",
@@ -73,6 +72,5 @@ __all__ = [
     "store_benchmark_result",
     "store_results",
     "store_run_results",
-    "write_checked",
     "write_results",
 ]

@@ -4,7 +4,6 @@ An entry is named by a hash of all that it depends on, so a changed input is nev
 entry is reported, deleted and computed again.
 """
 
-import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,10 +13,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lemonkit._io.files import atomic, discard, read_json, write_json
+from lemonkit._io.checked_files import discard_damaged, read_checked, write_array
+from lemonkit._io.files import atomic, read_json, write_json
 from lemonkit._io.folders import make_private_folder, private_folder
-from lemonkit._io.hashing import CHECKSUMS_FILE, checksum, find_damaged_file, key_of, write_checksums
-from lemonkit._io.progress import notice
+from lemonkit._io.hashing import CHECKSUMS_FILE, find_damaged_file, key_of, write_checksums
 from lemonkit.evaluation.config import Evaluation, TaskSetup
 from lemonkit.evaluation.images import BenchmarkImages, ImageSource, file_identity
 from lemonkit.evaluation.results import Score, ScoreEstimate
@@ -33,7 +32,6 @@ from lemonkit.training import RESUMABLE_OPTIONS
 SCORES_FILE = "scores.json"
 HEAD_FOLDER = "head"
 REFITTED_HEAD_FOLDER = "refitted-head"
-CHECKSUM_BYTES = 8
 # The keys of fine-tuned backbones have always hashed these pretraining options too.
 _UNUSED_PRETRAIN_OPTIONS = {
     "backbone": "",
@@ -242,13 +240,6 @@ def cached_array(path: Path, compute: Callable[[], ArrayLike]) -> NDArray[Any]:
     return np.asarray(np.load(path))
 
 
-def write_array(path: Path, values: ArrayLike) -> None:
-    """Write an .npy file with a checksum. NumPy opens it as usual, since it reads no further than the array."""
-    content = io.BytesIO()
-    np.save(content, values)
-    write_checked(path, content.getvalue())
-
-
 def is_array_cached(path: Path) -> bool:
     """Return whether `write_array` has written this file and it is intact."""
     return read_checked(path) is not None
@@ -260,7 +251,7 @@ def is_folder_cached(folder: Path) -> bool:
         return False
     damaged_file = find_damaged_file(folder)
     if damaged_file:
-        _discard_damaged(folder, damaged_file)
+        discard_damaged(folder, damaged_file)
     return damaged_file is None
 
 
@@ -273,32 +264,3 @@ def seal_run(run: Run) -> None:
     """Checksum a finished fine-tuning, after deleting its checkpoints, which nothing will resume."""
     run.delete_checkpoints()
     write_checksums(run.path)
-
-
-def write_checked(path: Path, content: bytes) -> None:
-    """Write a file that ends in the checksum of its content."""
-    with atomic(path) as partial, partial.open("wb") as file:
-        file.write(content)
-        file.write(_checksum_bytes(content))
-
-
-def read_checked(path: Path) -> bytes | None:
-    """Return what `write_checked` wrote, or None if the file is absent. A damaged one is reported and deleted."""
-    if not path.exists():
-        return None
-    stored = path.read_bytes()
-    content = stored[:-CHECKSUM_BYTES]
-    if stored[-CHECKSUM_BYTES:] == _checksum_bytes(content):
-        return content
-    _discard_damaged(path, path)
-    return None
-
-
-def _checksum_bytes(content: bytes) -> bytes:
-    return checksum(content).to_bytes(CHECKSUM_BYTES, signed=True)
-
-
-def _discard_damaged(entry: Path, file: Path) -> None:
-    """Delete an entry of the cache, and say which of its files was damaged."""
-    notice(f"{file}: damaged, so it is computed again.")
-    discard(entry)

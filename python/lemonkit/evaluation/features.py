@@ -16,13 +16,14 @@ from sklearn.preprocessing import normalize
 from torch import Tensor
 
 from lemonkit._io.batching import batched
+from lemonkit._io.checked_files import write_array
 from lemonkit._io.files import UnusableFileError
 from lemonkit._io.images import RGBImage, resize
 from lemonkit._io.progress import ProgressBar, format_count, progress_bar
 from lemonkit._io.video_decoding import notice_damage
 from lemonkit._nn.devices import inference_batch_size
 from lemonkit.errors import LemonError, first_line
-from lemonkit.evaluation.cache import BackboneCache, cached_array, is_array_cached, weights_seed, write_array
+from lemonkit.evaluation.cache import BackboneCache, cached_array, is_array_cached, weights_seed
 from lemonkit.evaluation.images import CHUNK_SIZE, ImageSource, chunks_of
 from lemonkit.plugins.backbones import Backbone, Encoder, encoder_of
 from lemonkit.plugins.evaluation import Features, Rows, WholeVideos

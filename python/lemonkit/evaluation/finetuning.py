@@ -120,7 +120,7 @@ def _train(
         seed=evaluation.seed,
         callbacks=ValidationCallbacks(effective_rank=None, validation=validation),
     )
-    run_training(job, run, evaluation.device)
+    run_training(job, run, evaluation.device, prepare=partial(run.record_teachers, [], backbone.folder))
 
 
 class BackboneWithHead(Encoder):

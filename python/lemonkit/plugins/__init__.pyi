@@ -95,6 +95,7 @@ from .labels import PROCEDURES, Labels, Naming, procedure_names
 from .media import is_still_image, open_media, read_labelled_frames, read_still_image
 from .metrics import ClassPredictions, FloatArray, MaskPredictions, Metric, Predictions, Scorer, divide_or_nan
 from .networks import IGNORE, Fitted, Network, Reads, Schedule, SequenceNetwork, Shape
+from .output_cache import OutputCache
 from .readers import STORYBOARD_SIDE, DecodeSettings, MediaInfo, Reader
 from .registry import API, KINDS, Registry, registry
 from .selection import CandidateFrames, Selection, SelectionStrategy
@@ -170,6 +171,7 @@ __all__ = [  # noqa: RUF022 (grouped by purpose)
     "KeptVideo",
     "Learner",
     "Objective",
+    "OutputCache",
     "SampleInfo",
     # Backbones
     "Backbone",

@@ -80,6 +80,8 @@ class Encoder(CheckedSignatures, nn.Module, ABC):
         can_drop_patches: Whether it defines `visible_tokens`.
         pretrained: False if its weights are random.
         origin: The plugin that built it, which an export records.
+        model_name: The name of its architecture and weights, which its students' exports record.
+        licence: The licence of its weights, which they record too.
     """
 
     mean: Tensor
@@ -88,6 +90,8 @@ class Encoder(CheckedSignatures, nn.Module, ABC):
     can_drop_patches = False
     pretrained = True
     origin: Origin | None = None
+    model_name: str | None = None
+    licence: str | None = None
 
     def __init__(self, size: int, dimensions: int, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
@@ -137,6 +141,21 @@ class Encoder(CheckedSignatures, nn.Module, ABC):
         The blocks run on those K tokens, each with its position embedding, and on any class and register tokens.
         """
         raise LemonError("it cannot drop patches, which takes one of timm's plain ViTs, with or without registers")
+
+    def frozen_depth(self) -> int:
+        """Count the blocks that `frozen_tokens` runs: those from the input up in which, and below which, none learns.
+
+        0 means that the network cannot be split in two, as only timm's plain ViTs can.
+        """
+        return 0
+
+    def frozen_tokens(self, normalised: Tensor) -> Tensor:
+        """Return all tokens after the first `frozen_depth` blocks. They never change, so they can be cached."""
+        raise LemonError("it cannot be split after its frozen blocks")
+
+    def from_frozen_tokens(self, tokens: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
+        """Run the remaining blocks on the `visible` patches of `frozen_tokens`. Return as `visible_tokens` does."""
+        raise LemonError("it cannot be split after its frozen blocks")
 
     def depths(self, reads: Reads) -> list[int]:
         """Return the depths of the feature maps that a head reads, counted back from -1, the last."""
@@ -205,6 +224,16 @@ class Backbone(BaseComponent):
     def starts_random(self) -> bool:
         """Whether its weights are untrained. Override it if that is known without building the network."""
         return self.is_random and not self.outline().pretrained
+
+    @property
+    def folder(self) -> Path | None:
+        """The folder that holds its weights, if that may be a run's export."""
+        return None
+
+    @property
+    def has_custom_weights(self) -> bool:
+        """Whether the user supplies its weights, as a file or a folder, so that they may already know endoscopy."""
+        return any(isinstance(value, Path) for _, value in self)
 
     def outline(self) -> Encoder:
         """Build the same network for a dry run, which needs its shapes and not its weights.

@@ -1,7 +1,7 @@
 """The contracts of a pretraining method: an augmentation makes views of a frame, and an objective a loss on them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -16,6 +16,7 @@ from lemonkit._io.images import RGBImage, decode_image
 from lemonkit.errors import LemonError
 from lemonkit.plugins.backbones import Backbone, Encoder
 from lemonkit.plugins.base import BaseComponent
+from lemonkit.plugins.output_cache import OutputCache
 from lemonkit.plugins.signatures import CheckedSignatures
 
 # Indices into a data set's kept frames.
@@ -46,10 +47,12 @@ class Augmentation(BaseComponent):
 
     Attributes:
         companions: The number of other frames, such as neighbours in time, that some of its views show.
+        is_random: False if a frame gets the same views with any seed, so that an `OutputCache` can serve them.
     """
 
     kind = "augmentation"
     companions: ClassVar[int] = 0
+    is_random: ClassVar[bool] = True
 
     @abstractmethod
     def views(self, picture: RGBImage, seed: int) -> Sequence[RGBImage]:
@@ -100,10 +103,20 @@ class Learner(CheckedSignatures, nn.Module, ABC):
     Attributes:
         student: The encoder that the objective was given. A subclass must set it.
         sample_info: The video, case and time of each sample in the views. The trainer sets it before each `forward`.
+        cache: Serves what a frozen network makes of a view. The trainer sets one that stores, where that saves time.
+        calibration_samples: How many samples `calibrate` wants.
     """
 
     student: Encoder
     sample_info: SampleInfo
+    cache = OutputCache()
+    calibration_samples = 0
+
+    def calibrate(self, batches: Iterable[Sequence[Tensor]]) -> None:
+        """Set its buffers and heads from the views of the first samples, before the first step.
+
+        It is called on rank 0, in eval mode and without gradients. The other ranks get all its state but the student's.
+        """
 
     @abstractmethod
     def forward(self, views: Sequence[Tensor], progress: float) -> dict[str, Tensor]:
@@ -147,10 +160,12 @@ class Objective(BaseComponent):
 
     Attributes:
         view_count: How many of the augmentation's views it uses. None means all, of which there must be at least two.
+        resizes_views: True if its learner fits views of any size to the encoder.
     """
 
     kind = "objective"
     view_count: ClassVar[int | None] = None
+    resizes_views: ClassVar[bool] = False
 
     @abstractmethod
     def build(self, encoder: Encoder) -> Learner:

@@ -39,13 +39,22 @@ class CausalJudge:
         self._filter = frame_filter
         self._scores: deque[float] = deque()
         self._times: deque[float] = deque()
+        self._verdicts: deque[bool] = deque()
 
     def is_outside(self, score: float, time: float | None) -> bool:
         """Judge the next frame of a video. An image, which has no time, is judged alone."""
         while self._times and (time is None or time - self._times[0] > HISTORY_SECONDS):
-            self._scores.popleft()
-            self._times.popleft()
+            self._forget_oldest()
         self._scores.append(score)
         self._times.append(time or 0.0)
         reasons = self._filter.judge(np.array(self._scores, np.float32), np.array(self._times))
-        return reasons[-1] is not None
+        self._verdicts.append(reasons[-1] is not None)
+        return self._verdicts[-1]
+
+    def _forget_oldest(self) -> None:
+        """Drop the oldest frame. A span outside the body keeps its lowest score, so that it lasts however long."""
+        score = self._scores.popleft()
+        self._times.popleft()
+        was_outside = self._verdicts.popleft()
+        if was_outside and self._verdicts and self._verdicts[0]:
+            self._scores[0] = min(score, self._scores[0])

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lemonkit._io.checked_files import read_checked, write_checked
 from lemonkit._io.files import PARTIAL_SUFFIX, discard
 from lemonkit._io.hashing import key_of
-from lemonkit.evaluation import read_checked, write_checked
 from lemonkit.prediction.frames import PredictedFrame
 
 FORMAT = 2

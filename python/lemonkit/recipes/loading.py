@@ -16,12 +16,21 @@ from lemonkit.errors import LemonError, suggestion
 from lemonkit.plugins.filters import Filter
 from lemonkit.plugins.registry import UnknownComponentError
 from lemonkit.recipes.instances import Instances
+from lemonkit.recipes.layers import DISTILLING, FROM_SCRATCH, Layer, Table, combine, merge, split_into_layers
+from lemonkit.recipes.method import (
+    AUTO,
+    DINO,
+    DISTILLATION,
+    MethodChoice,
+    method_for,
+    method_for_large_archive,
+    method_from_settings,
+)
 from lemonkit.recipes.recipe import Recipe
 
 DEFAULT_RECIPE = "adapt"
 ROOT_RECIPE = "base"
 MAX_FILE_BYTES = 1 << 20
-Table = dict[str, Any]
 
 
 def load_recipe(
@@ -77,41 +86,77 @@ def read_toml(path: Path) -> Table:
         raise LemonError(f"{path}: not valid TOML: {error}") from None
 
 
-def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
-    """Lay `changes` over `base`, and return one nested table. The keys of both may be dotted."""
-    merged: Table = {}
-    for key, value in [*base.items(), *changes.items()]:
-        for name in reversed(key.split(".")):
-            value = {name: value}
-        merged = _merge_tables(merged, value)
-    return merged
-
-
 def _build(
     name: str, changes: Sequence[Table], added_filters: Sequence[str], instances: Instances, device: str | None
 ) -> Recipe:
     """Combine a recipe, those that it extends and the changes to it, and check the result."""
-    layers = [*_read_with_ancestors(name), *map(dict, changes)]
-    device = choose_device(device or _last_device_in(layers))
+    tables = _read_with_ancestors(name)
+    built_in_count = len(tables) if name in _built_in_recipes() else len(tables) - 1
+    tables += changes
+    device = choose_device(device or _last_device_in(tables))
+    layers = []
+    for number, table in enumerate(tables):
+        layers += split_into_layers(table, number < built_in_count, device)
 
-    tables = []
-    for layer in layers:
-        cpu_table = _pop_table(layer, "cpu", "on a CPU")
-        tables.append(layer)
-        if device == "cpu":
-            tables.append(cpu_table)
-    from_scratch_tables = [_pop_table(table, "from_scratch", "to a backbone with random weights") for table in tables]
-
-    recipe = _combine(tables, instances, device)
-    if any(from_scratch_tables) and _starts_from_random_weights(recipe):
-        tables = [table for pair in zip(tables, from_scratch_tables, strict=True) for table in pair]
-        recipe = _combine(tables, instances, device)
-    new_filters = [name for name in added_filters if name not in recipe.curate.filters]
-    if new_filters:
-        tables.append({"curate": {"filters": [*recipe.curate.filters, *new_filters]}})
-        recipe = _combine(tables, instances, device)
+    builder = _Builder(layers, instances, device)
+    builder.add_filters(added_filters)
+    recipe = builder.build()
     recipe.check_components()
     return recipe
+
+
+class _Builder:
+    """Finds out which of some layers apply, and makes a recipe of them."""
+
+    def __init__(self, layers: Sequence[Layer], instances: Instances, device: str) -> None:
+        self._layers = list(layers)
+        self._instances = instances
+        self._device = device
+        self._conditions: list[str] = []
+        has_from_scratch_tables = any(layer.condition == FROM_SCRATCH for layer in layers)
+        if has_from_scratch_tables and _starts_from_random_weights(self._recipe()):
+            self._conditions.append(FROM_SCRATCH)
+
+    def add_filters(self, names: Sequence[str]) -> None:
+        """Add those of some filters that the recipe lacks."""
+        filters = self._recipe().curate.filters
+        new_filters = [name for name in names if name not in filters]
+        self._layers.append(Layer({"curate": {"filters": [*filters, *new_filters]}}, is_built_in=False))
+
+    def build(self) -> Recipe:
+        """Return the recipe, with a method in place of the objective "auto"."""
+        objective = self._recipe().pretrain.objective
+        if objective != AUTO:
+            return self._recipe(objective)
+        choice = self._choose_method()
+        for_large_archive = None
+        if choice.depends_on_footage:
+            alternative = method_for_large_archive()
+            for_large_archive = self._recipe(alternative.objective).chosen_because(alternative.reason)
+        return self._recipe(choice.objective).chosen_because(choice.reason, for_large_archive)
+
+    def _choose_method(self) -> MethodChoice:
+        user_layers = [layer for layer in self._layers if not layer.is_built_in]
+        choice = method_from_settings(combine(user_layers, self._conditions))
+        if choice is not None:
+            return choice
+        try:
+            distillation = self._recipe(DISTILLATION).pretraining()
+            teacher = distillation.objective.backbone_options()["teacher"]
+            return method_for(distillation.backbone, teacher, self._device)
+        except LemonError:  # the recipe's checks, or the training's, name the mistake
+            return MethodChoice(DINO, "the backbone could not be examined")
+
+    def _recipe(self, objective: str | None = None) -> Recipe:
+        """Return the recipe as the layers have it, or else with another objective and the settings that go with it."""
+        conditions = list(self._conditions)
+        if objective == DISTILLATION:
+            conditions.append(DISTILLING)
+        settings = combine(self._layers, conditions)
+        settings["device"] = self._device
+        if objective is not None:
+            settings["pretrain"] = settings["pretrain"] | {"objective": objective}
+        return Recipe.parse(settings).with_instances(self._instances)
 
 
 def _stored_curation_settings(dataset: Path, changes: Table) -> Table:
@@ -126,25 +171,11 @@ def _stored_curation_settings(dataset: Path, changes: Table) -> Table:
     return {key: stored[key] for key in ("curate", "reader", "filter", "selection", "backbone") if key in stored}
 
 
-def _last_device_in(layers: Sequence[Table]) -> str:
-    for layer in reversed(layers):
-        if "device" in layer:
-            return str(layer["device"])
+def _last_device_in(tables: Sequence[Table]) -> str:
+    for table in reversed(tables):
+        if "device" in table:
+            return str(table["device"])
     return "auto"
-
-
-def _pop_table(layer: Table, key: str, condition: str) -> Table:
-    """Take out of a layer the table of settings that apply only under a condition."""
-    table = layer.pop(key, {})
-    if not isinstance(table, dict):
-        raise LemonError(f"{key} must be a table of the settings that apply {condition}")
-    return dict(table)
-
-
-def _combine(tables: Sequence[Table], instances: Instances, device: str) -> Recipe:
-    """Lay each table over those before it."""
-    combined = functools.reduce(_merge_tables, tables)
-    return Recipe.parse(combined | {"device": device}).with_instances(instances)
 
 
 def _starts_from_random_weights(recipe: Recipe) -> bool:
@@ -178,13 +209,3 @@ def _read_recipe(name: str) -> Table:
     if not Path(name).is_file():
         raise LemonError(f"{name}: no such recipe or file; {suggestion(name, built_in)}")
     return read_toml(Path(name))
-
-
-def _merge_tables(base: Table, changes: Table) -> Table:
-    merged = dict(base)
-    for key, value in changes.items():
-        if isinstance(value, dict) and isinstance(base.get(key), dict):
-            merged[key] = _merge_tables(base[key], value)
-        else:
-            merged[key] = value
-    return merged

@@ -27,6 +27,7 @@ from lemonkit.plugins.readers import Reader
 from lemonkit.plugins.selection import SelectionStrategy
 from lemonkit.plugins.training import Augmentation, Objective
 from lemonkit.recipes.instances import Instances
+from lemonkit.recipes.method import MIN_FRAMES_FOR_DINO
 from lemonkit.training import Pretraining, PretrainOptions
 
 Contract = TypeVar("Contract", bound=BaseComponent)
@@ -78,6 +79,8 @@ class Recipe(Options):
     benchmark: OptionsByName = Field(default_factory=dict)
     metric: OptionsByName = Field(default_factory=dict)
     _instances: Instances = PrivateAttr(default_factory=Instances)
+    _method_reason: str | None = PrivateAttr(None)
+    _for_large_archive: "Recipe | None" = PrivateAttr(None)
 
     def curation(self) -> Curation:
         """Return the configuration of curation, with its components made."""
@@ -148,6 +151,28 @@ class Recipe(Options):
             if value is not None:
                 values[key] = os.fspath(instances.replace_with_names(value, f"run.{key}"))
         return self.model_copy(update={"run": RunOptions.parse(values, "run.")}).with_instances(instances)
+
+    def chosen_because(self, reason: str, for_large_archive: "Recipe | None" = None) -> Self:
+        """Return a copy that knows why its method was chosen, and which recipe a very large data set gets instead."""
+        recipe = self.model_copy()
+        recipe._method_reason = reason
+        recipe._for_large_archive = for_large_archive
+        return recipe
+
+    def for_footage(self, frames: int) -> "Recipe":
+        """Return the recipe for a data set of this many selected frames, whose method may be another."""
+        if self._for_large_archive is None or frames < MIN_FRAMES_FOR_DINO:
+            return self
+        return self._for_large_archive.model_copy(update={"run": self.run}).with_instances(self._instances)
+
+    def explain_method(self) -> str | None:
+        """Say which method was chosen in place of the objective "auto", and why. Return None if the user named one."""
+        if self._method_reason is None:
+            return None
+        method = self.pretrain.objective
+        for teacher in self.pretraining().objective.backbone_options().values():
+            method += f" from {teacher.reference}"
+        return f"The method is {method}, because {self._method_reason}."
 
     def with_instances(self, instances: Instances) -> Self:
         """Return a copy that uses these instances. Their options replace the recipe's for them."""

@@ -17,6 +17,7 @@ from lemonkit.runs.provenance import (
     validation_images_of,
 )
 from lemonkit.runs.run import Run
+from lemonkit.runs.teachers import TeacherRecord, teachers_of
 
 __all__ = [
     "DATASET_FOLDER",
@@ -29,6 +30,7 @@ __all__ = [
     "FrameIndex",
     "Run",
     "SavedCheckpoint",
+    "TeacherRecord",
     "case_ids",
     "continuations_of",
     "delete_images_and_features",
@@ -37,6 +39,7 @@ __all__ = [
     "remove_outdated_images",
     "remove_thumbnails",
     "runs_of",
+    "teachers_of",
     "training_of",
     "trainings_on",
     "validation_images_of",

@@ -22,7 +22,7 @@ _TIMES_FILE = "times.npy"
 
 @dataclass(frozen=True)
 class FrameIndex:
-    """Locates a data set's kept frames. The anchors are the selected ones among them, which training samples.
+    """Locates a data set's kept frames. The anchors are those that training samples: the selected ones, or some.
 
     Attributes:
         training_folder: Where its files are.
@@ -40,10 +40,16 @@ class FrameIndex:
         _, case_numbers = np.unique(case_ids(dataset), return_inverse=True)
         with atomic(self.training_folder / INDEX_FOLDER) as folder:
             folder.mkdir()
-            np.save(folder / _ANCHORS_FILE, np.searchsorted(kept, dataset.rows("selected")))
+            np.save(folder / _ANCHORS_FILE, np.searchsorted(kept, self._anchor_rows(dataset)))
             np.save(folder / _LOCATIONS_FILE, dataset.images(kept).locations)
             np.save(folder / _TIMES_FILE, dataset.column("time").to_numpy()[kept].astype(np.float32))
             np.save(folder / _CASES_FILE, case_numbers.astype(np.int64))
+
+    def _anchor_rows(self, dataset: Dataset) -> NDArray[np.intp]:
+        """Return `anchor_count` of the selected rows, spread evenly over the videos and through each."""
+        selected = dataset.rows("selected")
+        evenly_spread = np.arange(self.anchor_count) * len(selected) // self.anchor_count
+        return selected[evenly_spread]
 
     @property
     def has_pools(self) -> bool:

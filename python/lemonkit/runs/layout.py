@@ -10,6 +10,7 @@ EXPORT_FOLDERS = (BEST_FOLDER, LAST_FOLDER)
 TRAININGS_FOLDER = "training"
 DATASET_FOLDER = "dataset"
 EVALUATION_FOLDER = "evaluation"
+OUTPUT_CACHE_FOLDER = "teacher-cache"
 REPORT_FILE = "report.html"
 RESULTS_FILE = "results.json"
 
@@ -22,6 +23,7 @@ DATASET_PATH_FILE = "dataset-path.json"
 INDEX_FOLDER = "index"
 METRICS_FILE = "metrics.jsonl"
 POOLS_FILE = "pools.npy"
+STARTING_WEIGHTS_FOLDER = "start"  # it holds only their TEACHERS_FILE
 TENSORBOARD_FOLDER = "tensorboard"
 
 # In `evaluation/`: it begins the names of fine-tuning's copies of labelled images, which are not de-identified.
@@ -29,3 +31,5 @@ LABELLED_IMAGES_PREFIX = "pictures-"
 
 # In an exported backbone's folder: the content keys of the validation images that chose it.
 VALIDATION_IMAGES_FILE = "chosen-on.json"
+# There, and in a training's folder: the backbones that taught it, with their licences.
+TEACHERS_FILE = "teachers.json"

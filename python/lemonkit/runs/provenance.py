@@ -90,13 +90,15 @@ def runs_of(dataset: Path) -> set[Path]:
 
 
 def remove_outdated_images(dataset: Path, videos: Collection[str]) -> None:
-    """Take the frames out of the reports and contact sheets of runs that saw these videos before they changed."""
+    """Take the frames out of the reports, contact sheets and caches of runs that saw these videos before a change."""
     for run in runs_of(dataset):
         try:
             saw_videos = trainings_on(run, videos, "")
             trainings = [training for training, saw in saw_videos.items() if saw is not False]
             for training in trainings:
                 (training / layout.CONTACT_SHEET_FILE).unlink(missing_ok=True)
+            if trainings:
+                delete_output_cache(run)
             if trainings and (run / layout.REPORT_FILE).exists():
                 remove_thumbnails(run / layout.REPORT_FILE)
         except (OSError, LemonError) as error:
@@ -111,8 +113,15 @@ def remove_thumbnails(report: Path) -> None:
             partial.write_bytes(_THUMBNAIL.sub(b"", page))
 
 
+def delete_output_cache(run: Path) -> None:
+    """Delete what a run's teachers have made of its frames."""
+    if (run / layout.OUTPUT_CACHE_FOLDER).exists():
+        discard(run / layout.OUTPUT_CACHE_FOLDER)
+
+
 def delete_images_and_features(run: Path) -> None:
     """Delete all in a run that shows frames or holds their features. Running the command again makes it anew."""
+    delete_output_cache(run)
     features = run.glob(f"{layout.EVALUATION_FOLDER}/*.npy")
     contact_sheets = run.glob(f"{layout.TRAININGS_FOLDER}/*/{layout.CONTACT_SHEET_FILE}")
     for path in [run / layout.REPORT_FILE, *features, *contact_sheets]:

@@ -20,6 +20,7 @@ from lemonkit.runs import layout
 from lemonkit.runs.best_checkpoint import BestCheckpoint
 from lemonkit.runs.checkpoints import CheckpointFolder
 from lemonkit.runs.frame_index import FrameIndex
+from lemonkit.runs.teachers import TeacherRecord, teachers_of, write_teachers
 
 
 class Run:
@@ -33,6 +34,7 @@ class Run:
         checkpoints: The folder of the checkpoint from which the training resumes.
         tensorboard: The folder of its TensorBoard logs.
         sheet: The contact sheet of its views.
+        output_cache: The folder of its frozen networks' outputs, which all of the run's trainings use.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class Run:
         self.checkpoints = self._folder / layout.CHECKPOINTS_FOLDER
         self.tensorboard = self._folder / layout.TENSORBOARD_FOLDER
         self.sheet = sheet or self._folder / layout.CONTACT_SHEET_FILE
+        self.output_cache = path / layout.OUTPUT_CACHE_FOLDER
 
     @staticmethod
     def check_folder(path: Path) -> None:
@@ -103,11 +106,25 @@ class Run:
 
     def frame_index(self, dataset: Dataset) -> FrameIndex:
         """Return this training's index of the data set's frames, which may have yet to be written."""
-        return FrameIndex(self._folder, len(dataset.rows("selected")), dataset.shards)
+        frame_count = self.recipe.get("frames", len(dataset.rows("selected")))
+        return FrameIndex(self._folder, frame_count, dataset.shards)
 
     def record_dataset(self, dataset: Path) -> None:
-        """Record where the data set is. The path is relative, so it survives a move of both."""
+        """Record the data set's videos, and where it is. The path is relative, so it survives a move of both."""
+        self._write_manifest(self._folder)  # before any frame is cached, so that a withdrawal finds the cache
         write_json(self._folder / layout.DATASET_PATH_FILE, os.path.relpath(dataset.resolve(), self.path.resolve()))
+
+    def take_output_cache(self, other_run: Path) -> None:
+        """Move here the cache of another run on the same data set, unless this run has one."""
+        other_cache = other_run / layout.OUTPUT_CACHE_FOLDER
+        if other_cache.exists() and not self.output_cache.exists():
+            other_cache.rename(self.output_cache)
+
+    def record_teachers(self, teachers: Sequence[TeacherRecord], starting_folder: Path | None) -> None:
+        """Record this training's teachers, and those of the folder of its starting weights. Its exports name them."""
+        inherited = teachers_of(starting_folder) if starting_folder else []
+        write_teachers(self._folder / layout.STARTING_WEIGHTS_FOLDER, inherited)
+        write_teachers(self._folder, list(dict.fromkeys([*teachers, *inherited])))
 
     def begin(self, steps_done: int) -> None:
         """Write the training's manifest, and delete what was logged after the step from which it resumes."""
@@ -123,7 +140,8 @@ class Run:
 
     def save_candidate(self, step: int, encoder: Encoder) -> None:
         """Save the weights of a checkpoint that is the best so far."""
-        _save_encoder(encoder, self._candidates / str(step))
+        teachers = teachers_of(self._folder if step else self._folder / layout.STARTING_WEIGHTS_FOLDER)
+        _save_encoder(encoder, self._candidates / str(step), teachers)
 
     def delete_other_candidates(self, step: int) -> None:
         """Delete the weights of every candidate but the one of this step."""
@@ -138,7 +156,7 @@ class Run:
 
     def finish(self, last: Encoder, best: BestCheckpoint, validation_images: Sequence[str]) -> None:
         """Save the final weights, and make the best candidate the training's backbone."""
-        _save_encoder(last, self._folder / layout.LAST_FOLDER)
+        _save_encoder(last, self._folder / layout.LAST_FOLDER, teachers_of(self._folder))
         write_json(self._folder / layout.BEST_CHECKPOINT_FILE, best.model_dump())
         candidate = self._candidates / str(best.chosen.step)
         if validation_images:
@@ -160,8 +178,9 @@ class Run:
         write_json(folder / layout.MANIFEST_FILE, manifest)
 
 
-def _save_encoder(encoder: Encoder, folder: Path) -> None:
+def _save_encoder(encoder: Encoder, folder: Path, teachers: Sequence[TeacherRecord]) -> None:
     with atomic(folder) as partial:
         partial.mkdir()
         encoder.export(partial)
+        write_teachers(partial, teachers)
         write_checksums(partial, WEIGHTS_FILE)

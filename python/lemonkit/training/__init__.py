@@ -1,6 +1,6 @@
 """The one trainer, which pretraining and fine-tuning share. It knows no method by name."""
 
-from lemonkit.training.checks import check_pretraining
+from lemonkit.training.checks import check_pretraining, check_teachers_load
 from lemonkit.training.config import RESUMABLE_OPTIONS, Pretraining, PretrainOptions, TrainerOptions
 from lemonkit.training.data import Batch, BatchLoader
 from lemonkit.training.distributed import world_size
@@ -19,6 +19,7 @@ __all__ = [
     "Validation",
     "ValidationCallbacks",
     "check_pretraining",
+    "check_teachers_load",
     "pretrain_backbone",
     "run_for",
     "run_training",

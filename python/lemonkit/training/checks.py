@@ -21,7 +21,14 @@ def check_pretraining(pretraining: Pretraining, device: str) -> None:
     views = pretraining.augmentation.views(image, 0)
     _check_view_format(pretraining, views)
     _check_view_count(pretraining, len(views))
-    _check_view_sizes(pretraining, encoder, views[: pretraining.objective.view_count])
+    if not pretraining.objective.resizes_views:
+        _check_view_sizes(pretraining, encoder, views[: pretraining.objective.view_count])
+
+
+def check_teachers_load(pretraining: Pretraining) -> None:
+    """Load each teacher once, so that weights which cannot be downloaded are missed before curation, and not after."""
+    for teacher in pretraining.objective.backbone_options().values():
+        teacher.load()
 
 
 def _check_objective_builds(pretraining: Pretraining, encoder: Encoder) -> None:

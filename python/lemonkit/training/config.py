@@ -79,6 +79,8 @@ class _MethodOptions(Options):
         least_steps: The minimum number of steps that `epochs` may come to.
         most_steps: The maximum.
         least_rank: The minimum fraction of the starting effective rank that the best checkpoint must keep.
+        most_frames: The maximum number of selected frames to train on.
+        cache_gigabytes: The disk budget for the outputs of frozen networks, such as a teacher.
     """
 
     backbone: str
@@ -89,6 +91,8 @@ class _MethodOptions(Options):
     least_steps: PositiveInt
     most_steps: PositiveInt
     least_rank: float = Field(ge=0, le=1)
+    most_frames: PositiveInt | None = None
+    cache_gigabytes: float = Field(ge=0, le=1e6)
 
 
 class PretrainOptions(TrainerOptions, _MethodOptions):
@@ -105,6 +109,17 @@ class Pretraining:
     objective: Objective
     seed: int
 
+    def frame_count(self, selected: int) -> int:
+        """Return the number of frames to train on, of this many selected ones."""
+        return min(selected, self.options.most_frames or selected)
+
+    def cache_gigabytes(self, frames: int) -> float:
+        """Return the disk budget for cached outputs, which is 0 if no view of this many frames comes twice."""
+        is_repeated = self.steps(frames) * self.options.batch_size > frames
+        if is_repeated and not self.augmentation.is_random:
+            return self.options.cache_gigabytes
+        return 0
+
     def steps(self, frames: int) -> int:
         """Return the number of steps to train for, on this many frames."""
         options = self.options
@@ -113,9 +128,13 @@ class Pretraining:
         steps_for_epochs = math.ceil(options.epochs * frames / options.batch_size)
         return min(max(steps_for_epochs, options.least_steps), options.most_steps)
 
-    def record(self, frames: int) -> dict[str, Any]:
-        """Return all that decides the trained weights, besides the data."""
-        record = self.options.model_dump(exclude=RESUMABLE_OPTIONS | {"epochs", "least_steps", "most_steps"})
+    def record(self, selected: int) -> dict[str, Any]:
+        """Return all that decides the trained weights, besides the data, which has this many selected frames."""
+        indirect = {"epochs", "least_steps", "most_steps", "most_frames", "cache_gigabytes"}
+        record = self.options.model_dump(exclude=RESUMABLE_OPTIONS | indirect)
+        frames = self.frame_count(selected)
+        if frames < selected:
+            record["frames"] = frames
         for component in self.backbone, self.augmentation, self.objective:
             record[component.kind] = component.record()
         record["steps"] = self.steps(frames)

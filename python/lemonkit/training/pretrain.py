@@ -1,5 +1,6 @@
 """Pretraining: turns a data set and a method into a job for the trainer."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,18 +15,30 @@ from lemonkit.runs import FrameIndex, Run, case_ids, training_of
 from lemonkit.training.config import Pretraining
 from lemonkit.training.data import ViewLoader
 from lemonkit.training.model_selection import Validation, ValidationCallbacks
+from lemonkit.training.teachers import teachers_behind
 from lemonkit.training.trainer import TrainingJob, run_training
 
 
 def pretrain_backbone(
-    dataset: Dataset, output: Path, pretraining: Pretraining, callbacks: ValidationCallbacks, device: str
+    dataset: Dataset,
+    output: Path,
+    pretraining: Pretraining,
+    callbacks: ValidationCallbacks,
+    device: str,
+    earlier_runs: Sequence[Path] = (),
 ) -> Run:
-    """Train on a data set's selected frames, from the latest checkpoint on. Under torchrun, every rank calls this."""
+    """Train on a data set's selected frames, from the latest checkpoint on. Under torchrun, every rank calls this.
+
+    `earlier_runs` are finished runs on the same data set, whose cache of a teacher's outputs this one may take over.
+    """
     run = run_for(dataset, output, pretraining, callbacks.validation)
     frames = run.frame_index(dataset)
 
     def prepare() -> None:
         _record_provenance(run, dataset, pretraining)
+        for earlier_run in earlier_runs:
+            run.take_output_cache(earlier_run)
+        run.record_teachers(teachers_behind(pretraining), pretraining.backbone.folder)
         write_frame_index(frames, dataset, pretraining.augmentation)
 
     run_training(pretraining_job(pretraining, frames, callbacks), run, device, prepare)
@@ -55,6 +68,7 @@ def pretraining_job(pretraining: Pretraining, frames: FrameIndex, callbacks: Val
         seed=pretraining.seed,
         callbacks=callbacks,
         min_rank_fraction=options.least_rank,
+        cache_gigabytes=pretraining.cache_gigabytes(frames.anchor_count),
     )
 
 
@@ -72,11 +86,9 @@ def _record_provenance(run: Run, dataset: Dataset, pretraining: Pretraining) -> 
     """
     record_run(dataset.path, run.path)
     for backbone in [pretraining.backbone, *pretraining.objective.backbone_options().values()]:
-        # The backbones that open a run's export have its folder in this option.
-        model = getattr(backbone, "model", None)
-        if not isinstance(model, str | Path):
+        if backbone.folder is None:
             continue
-        parent = training_of(Path(str(model).removeprefix("local-dir:")))
+        parent = training_of(backbone.folder)
         if parent is not None:
             record_continuation(parent, run.path)
     run.record_dataset(dataset.path)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from lemonkit._io.files import locked
-from lemonkit._io.progress import notice
+from lemonkit._io.progress import notice, progress_bar
 from lemonkit._nn.collectives import full_tensor, mean_over_ranks
 from lemonkit._nn.devices import has_fast_bf16
 from lemonkit.errors import LemonError
@@ -27,6 +27,7 @@ from lemonkit.training.distributed import Rank, check_ranks, join_process_group,
 from lemonkit.training.model_selection import ModelSelector, ValidationCallbacks
 from lemonkit.training.monitoring import MetricsLogger, write_contact_sheet
 from lemonkit.training.optim import apply_schedules, build_optimiser, freeze_first_layers, layerwise_lr_scales
+from lemonkit.training.output_cache import open_output_cache
 
 
 class DivergedError(LemonError):
@@ -50,6 +51,7 @@ class TrainingJob:
         build_learner: Puts the heads and the loss around that encoder.
         min_rank_fraction: Without validation data, the best checkpoint is the latest whose features keep this fraction
             of the starting weights' effective rank.
+        cache_gigabytes: The disk budget of the learner's `cache`.
     """
 
     build_encoder: Callable[[], Encoder]
@@ -60,6 +62,7 @@ class TrainingJob:
     seed: int
     callbacks: ValidationCallbacks
     min_rank_fraction: float = 0.0
+    cache_gigabytes: float = 0.0
 
 
 def run_training(job: TrainingJob, run: Run, device: str, prepare: Callable[[], None] | None = None) -> None:
@@ -127,8 +130,12 @@ class Trainer:
         self.selector = ModelSelector(encoder, job.callbacks, job.min_rank_fraction, run, rank)
         if options.drop_path:
             encoder.drop_paths(options.drop_path)
-        self.learner = job.build_learner(encoder).train()
+        self.learner = job.build_learner(encoder)
         freeze_first_layers(self.learner.student, options.frozen_layers)
+        self.learner.train()
+        self.learner.cache = open_output_cache(run.output_cache, job.cache_gigabytes, options, rank)
+        if self.learner.calibration_samples:
+            self._calibrate()
         lr_scales = layerwise_lr_scales(self.learner, options)
         self.model = parallelise(self.learner, options, rank)
         self.optimiser = build_optimiser(self.learner, lr_scales, options)
@@ -180,11 +187,40 @@ class Trainer:
             metrics["cross_video"] = batch.cross_video
         return {"step": step + 1, **mean_over_ranks(metrics, self.rank.device), "learning_rate": learning_rate}
 
+    def _calibrate(self) -> None:
+        """Let the learner calibrate on rank 0, unless a checkpoint will restore it, and give all ranks the result."""
+        if self.rank.run_on_zero(lambda: self.run.steps_saved):
+            return
+        self.learner.load_state_dict(self.rank.run_on_zero(self._calibrated_state), strict=False)
+
+    def _calibrated_state(self) -> dict[str, Tensor]:
+        """Call the learner's `calibrate` on the first samples, and return all its state but the student's."""
+        loader = self.job.loader
+        trained_on = min(loader.sample_count, self.job.steps * loader.batch_size)
+        microbatch_size = loader.batch_size // (self.rank.count * self.options.accumulation)
+        microbatch_count = math.ceil(min(self.learner.calibration_samples, trained_on) / microbatch_size)
+        draws = range(microbatch_count * microbatch_size)
+
+        def batches() -> Iterator[list[Tensor]]:
+            with progress_bar("Calibrating", len(draws)) as bar:
+                for start in range(0, len(draws), microbatch_size):
+                    microbatch = draws[start : start + microbatch_size]
+                    yield loader.make_batch(microbatch).to(self.rank.device).tensors
+                    bar.advance(len(microbatch))
+
+        with torch.no_grad(), self._autocast():
+            self.learner.to(self.rank.device).eval().calibrate(batches())
+        state = self.learner.cpu().train().state_dict()
+        return {name: tensor for name, tensor in state.items() if not name.startswith("student.")}
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.rank.device.type, torch.bfloat16, enabled=self.use_bf16)
+
     def forward_backward(self, microbatch: Batch, progress: float) -> dict[str, Tensor]:
         """Add one microbatch's gradients to the parameters', and return the terms of its loss."""
         if microbatch.sample_info is not None:
             self.learner.sample_info = microbatch.sample_info
-        with torch.autocast(self.rank.device.type, torch.bfloat16, enabled=self.use_bf16):
+        with self._autocast():
             terms = self.model(microbatch.tensors, progress)
         _check_terms(terms)
         (terms["loss"] / self.options.accumulation).backward()

@@ -9,6 +9,7 @@ from commands import pretrain
 from lemonkit.builtin.backbones.encoder import TimmEncoder
 from lemonkit.errors import LemonError
 from lemonkit.plugins.backbones import Backbone
+from lemonkit.training.optim import freeze_first_layers
 
 TINY_VIT = {"img_size": 48, "embed_dim": 16, "depth": 2, "num_heads": 2, "num_classes": 0}
 PLAIN_VITS = [
@@ -65,3 +66,16 @@ def test_plain_timm_loads_the_export_and_gives_the_same_features(small_dataset, 
     normalised = torch.tensor((image / 255 - config["mean"]) / config["std"]).permute(2, 0, 1).float()
     features = Backbone.named(str(run.backbone)).load().eval().embed([image])
     np.testing.assert_allclose(plain(normalised[None]).detach(), features, atol=1e-4)
+
+
+@pytest.mark.parametrize("registers", [0, 2])
+def test_a_vit_that_is_split_after_its_frozen_blocks_gives_the_same_tokens(registers):
+    model = timm.create_model("test_vit", num_classes=0, img_size=64, reg_tokens=registers, dynamic_img_size=True)
+    encoder = TimmEncoder(model, 64, {}).eval()
+    assert encoder.frozen_depth() == 0
+    freeze_first_layers(encoder, 0.5)
+    assert encoder.frozen_depth() == 3
+    images = torch.randn(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    order = torch.arange(16).flip(0).expand(2, -1)
+    features, tokens = encoder.from_frozen_tokens(encoder.frozen_tokens(images), order)
+    torch.testing.assert_close((features, tokens.flip(1)), encoder.tokens(images))

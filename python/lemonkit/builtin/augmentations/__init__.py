@@ -1,4 +1,4 @@
-"""The built-in augmentations, which make the views that the papers train on."""
+"""The built-in augmentations, which make the views that a backbone trains on."""
 
 from lemonkit.plugins import Component
 
@@ -7,4 +7,5 @@ COMPONENTS: list[Component] = [
     Component(
         "lemonfm", "Also crops of similar frames, from other cases", f"{__name__}.lemonfm:AugmentedDistillation", "1"
     ),
+    Component("whole-frame", "The frame as it is, for distillation", f"{__name__}.whole_frame:WholeFrame", "1"),
 ]

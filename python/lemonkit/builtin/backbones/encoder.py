@@ -1,8 +1,9 @@
 """Any of timm's models as an encoder."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,10 @@ class TimmEncoder(Encoder):
         super().__init__(size, dimensions, config["mean"], config["std"])
         self.model = model
         self.pretrained = pretrained
+        self.model_name = config["architecture"]
+        if config.get("tag"):
+            self.model_name += f".{config['tag']}"
+        self.licence = config.get("license")
         self._model_args = model_args
 
         embedding: Any = getattr(model, "patch_embed", None)
@@ -112,17 +117,52 @@ class TimmEncoder(Encoder):
         """Return a plain ViT's features and visible tokens, dropping the others once their positions are added."""
         if not self.can_drop_patches:
             return super().visible_tokens(normalised, visible)
-        prefix_count = self.model.num_prefix_tokens  # the class and register tokens
 
         def drop_patches(_module: nn.Module, _inputs: object, tokens: Tensor) -> Tensor:
-            patches = tokens[:, prefix_count:].take_along_dim(visible[..., None], dim=1)
-            return torch.cat([tokens[:, :prefix_count], patches], dim=1)
+            return self._keep_patches(tokens, visible)
 
         with self.model.patch_drop.register_forward_hook(drop_patches):
             return self._features_and_patch_tokens(normalised)
 
+    def frozen_depth(self) -> int:
+        """Count a plain ViT's frozen blocks, if its embeddings are frozen too."""
+        # Subclasses, such as DeiT with its distillation token, arrange their tokens in other ways.
+        if type(self.model) is not VisionTransformer or not self.can_drop_patches:
+            return 0
+        embeddings = [*self.model.parameters(recurse=False), *self.model.patch_embed.parameters()]
+        if not _are_frozen([*embeddings, *self.model.norm_pre.parameters()]):
+            return 0
+        return len(list(takewhile(lambda block: _are_frozen(block.parameters()), self.model.blocks)))
+
+    def frozen_tokens(self, normalised: Tensor) -> Tensor:
+        """Return the class, register and patch tokens after the last frozen block."""
+        [output] = self.model.forward_intermediates(
+            _channels_last(normalised),
+            indices=[self.frozen_depth() - 1],
+            return_prefix_tokens=bool(self.model.num_prefix_tokens),
+            stop_early=True,
+            output_fmt="NLC",
+            intermediates_only=True,
+        )
+        if torch.is_tensor(output):
+            return output
+        patches, prefix = output
+        return torch.cat([prefix, patches], dim=1)
+
+    def from_frozen_tokens(self, tokens: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
+        """Run the blocks that learn on the class and register tokens and the visible patches."""
+        tokens = self.model.blocks[self.frozen_depth() :](self._keep_patches(tokens, visible))
+        return self._pool_and_split(self.model.norm(tokens))
+
+    def _keep_patches(self, tokens: Tensor, visible: Tensor) -> Tensor:
+        prefix_count = self.model.num_prefix_tokens  # the class and register tokens
+        patches = tokens[:, prefix_count:].take_along_dim(visible[..., None], dim=1)
+        return torch.cat([tokens[:, :prefix_count], patches], dim=1)
+
     def _features_and_patch_tokens(self, normalised: Tensor) -> tuple[Tensor, Tensor]:
-        tokens = self.model.forward_features(_channels_last(normalised))
+        return self._pool_and_split(self.model.forward_features(_channels_last(normalised)))
+
+    def _pool_and_split(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         return self.model.forward_head(tokens), tokens[:, self.model.num_prefix_tokens :]
 
     def depths(self, reads: Reads) -> list[int]:
@@ -220,6 +260,10 @@ class TimmEncoder(Encoder):
             config[PLAIN_RELU] = True
         (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n")
         save_weights(self.model, folder / WEIGHTS_FILE)
+
+
+def _are_frozen(parameters: Iterable[nn.Parameter]) -> bool:
+    return not any(parameter.requires_grad for parameter in parameters)
 
 
 def _channels_last(images: Tensor) -> Tensor:

@@ -246,8 +246,8 @@ class FileBackbone(Backbone):
     def _create_model(self, layout: CheckpointLayout, model_args: dict[str, Any]) -> Any:
         """Create a layout's timm model, with the file's normalisation and as yet random weights."""
         statistics = self._known_statistics if layout.is_timm_model else {"mean": self.mean, "std": self.std}
-        # The licence that timm names is that of timm's weights.
-        overlay = statistics | {"license": "unknown"}
+        # The licence and the tag that timm names are those of timm's weights.
+        overlay = statistics | {"license": "unknown", "tag": None}
         arguments: dict[str, Any] = model_args | {"num_classes": 0, "pretrained_cfg_overlay": overlay}
         model = timm.create_model(layout.architecture, **arguments)
         if layout.plain_relu:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, ClassVar
 
 import timm
 import torch
@@ -59,25 +59,30 @@ class TimmBackbone(Backbone):
     @property
     def is_random(self) -> bool:
         """Whether no weights are loaded."""
-        return not self.pretrained and self._folder is None
+        return not self.pretrained and self.folder is None
 
     @property
     def starts_random(self) -> bool:
         """Whether no weights are loaded, which is known without building the network."""
         return self.is_random
 
+    @property
+    def has_custom_weights(self) -> bool:
+        """Whether the weights are those of a folder or a hub repository, and not of timm's registry."""
+        return self.folder is not None or self._repository is not None
+
     def settings(self) -> dict[str, Any]:
         """Return the options, with a folder as the hashes of its files."""
         settings = _with_pooling(super().settings(), self.pooling_override())
-        if self._folder:
-            files = sorted(file for file in self._folder.iterdir() if file.is_file())
+        if self.folder:
+            files = sorted(file for file in self.folder.iterdir() if file.is_file())
             settings["model"] = FOLDER_PREFIX + "-".join(map(content_key, files))
         return settings
 
     def load(self) -> Encoder:
         """Build the model, and load its weights if it has any."""
-        if self._folder:
-            verify_weights(self._folder)
+        if self.folder:
+            verify_weights(self.folder)
         return self._build_encoder(with_weights=not self.is_random)
 
     def outline(self) -> Encoder:
@@ -102,7 +107,8 @@ class TimmBackbone(Backbone):
         return pooling
 
     @property
-    def _folder(self) -> Path | None:
+    def folder(self) -> Path | None:
+        """The folder of a `local-dir:` model."""
         return Path(self.model.removeprefix(FOLDER_PREFIX)) if self.model.startswith(FOLDER_PREFIX) else None
 
     @property
@@ -132,7 +138,7 @@ class TimmBackbone(Backbone):
     def _input_size(self) -> int:
         if self.size:
             return self.size
-        if not self._folder:
+        if not self.folder:
             return DEFAULT_SIZE
         size: int = self._config.get("pretrained_cfg", self._config)["input_size"][-1]
         return size
@@ -143,7 +149,7 @@ class TimmBackbone(Backbone):
             repository, _, revision = self._repository.partition("@")
             with explain_download_errors(repository):
                 return Path(hf_hub_download(repository, name, revision=revision or None))
-        return self._folder / name if self._folder else None
+        return self.folder / name if self.folder else None
 
     def _build_encoder(self, with_weights: bool) -> Encoder:
         try:
@@ -160,7 +166,7 @@ class TimmBackbone(Backbone):
         if self._repository:
             with explain_download_errors(self._repository):
                 return self._create_from_config(with_weights, model_args)
-        if self._folder:
+        if self.folder:
             return self._create_from_config(with_weights, model_args)
         if with_weights:
             return create_pretrained_timm_model(self.model, num_classes=0, **model_args)
@@ -231,11 +237,10 @@ class RandomBackbone(_TimmPreset):
         return TimmBackbone.parse(self.model_dump() | {"pretrained": False}, "backbone.random.")
 
 
-class DinoV2Small(_TimmPreset):
-    """Loads DINOv2's ViT-S/14 with registers (Oquab et al.; Darcet et al.), the default backbone.
+class _DinoV2(_TimmPreset):
+    """One of DINOv2's released ViTs with registers."""
 
-    It has no options, because the out-of-body classifier is fitted to exactly these features.
-    """
+    timm_name: ClassVar[str]
 
     @property
     def is_random(self) -> bool:
@@ -243,4 +248,19 @@ class DinoV2Small(_TimmPreset):
         return False
 
     def _timm_backbone(self) -> TimmBackbone:
-        return TimmBackbone(model="vit_small_patch14_reg4_dinov2.lvd142m")
+        return TimmBackbone(model=self.timm_name)
+
+
+class DinoV2Small(_DinoV2):
+    """Loads DINOv2's ViT-S/14 with registers (Oquab et al.; Darcet et al.), the default backbone.
+
+    It has no options, because the out-of-body classifier is fitted to exactly these features.
+    """
+
+    timm_name = "vit_small_patch14_reg4_dinov2.lvd142m"
+
+
+class DinoV2Base(_DinoV2):
+    """Loads DINOv2's ViT-B/14 with registers (Oquab et al.; Darcet et al.), the default teacher on a CPU."""
+
+    timm_name = "vit_base_patch14_reg4_dinov2.lvd142m"

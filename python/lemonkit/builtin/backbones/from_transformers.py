@@ -108,6 +108,11 @@ class TransformersBackbone(Backbone):
         """False, since the folder's weights are loaded."""
         return False
 
+    @property
+    def folder(self) -> Path:
+        """The model's folder."""
+        return self.model
+
     def load(self) -> Encoder:
         """Have the library build the model, and load the folder's weights."""
         return self._build_encoder(with_weights=True)

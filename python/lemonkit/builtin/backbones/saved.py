@@ -1,5 +1,7 @@
 """The folder that a run exports for a network which a plugin builds, and not timm."""
 
+from pathlib import Path
+
 from lemonkit.plugins import (
     WEIGHTS_FILE,
     Backbone,
@@ -25,6 +27,11 @@ class SavedBackbone(Backbone):
     def is_random(self) -> bool:
         """False, since the folder's weights are loaded."""
         return False
+
+    @property
+    def folder(self) -> Path:
+        """The run's backbone folder."""
+        return self.model
 
     def load(self) -> Encoder:
         """Have the plugin build its network, and load the folder's weights into it."""

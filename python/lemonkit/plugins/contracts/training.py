@@ -27,7 +27,11 @@ def check_augmentation(augmentation: Augmentation) -> None:
     for view in views:
         expect(view.dtype == np.uint8 and view.shape[2:] == (3,), "a view must be H x W x 3 bytes")
     expect(_are_equal(views, augmentation.views(image, 0)), "the seed must decide all that is random")
-    expect(not _are_equal(views, augmentation.views(image, 1)), "another seed must give other views")
+    is_repeated = _are_equal(views, augmentation.views(image, 1))
+    if augmentation.is_random:
+        expect(not is_repeated, "another seed must give other views")
+    else:
+        expect(is_repeated, "if `is_random` is false, every seed must give the same views")
 
     jpegs = [encode_jpeg(image, 90)] * (1 + augmentation.companions)
     other_frames = augmentation.views(upright, 2**32 - 1), augmentation.views(black, 1), augmentation.views_of(jpegs, 1)
@@ -94,7 +98,11 @@ def check_objective(objective: Objective) -> None:
     _check_dry_build(objective, backbone.outline())
 
     encoder = backbone.load()
-    learner = objective.build(encoder).train()
+    learner = objective.build(encoder)
+    if learner.calibration_samples:
+        with torch.no_grad():
+            learner.eval().calibrate([_trial_views(encoder, view_count)])
+    learner.train()
     learner.sample_info = SampleInfo(
         frame=torch.tensor([0, 1, 7, 12]),
         video=torch.tensor([0, 0, 1, 2]),

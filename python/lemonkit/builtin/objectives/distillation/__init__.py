@@ -1,0 +1,1 @@
+"""Distillation from a frozen teacher. `objective.py` is the way in."""
