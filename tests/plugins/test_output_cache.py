@@ -39,6 +39,14 @@ def test_without_a_folder_the_values_are_the_same():
     assert_served(OutputCache(), VIEWS, computed=4)
 
 
+def test_it_serves_under_bf16_and_keeps_large_values_finite(tmp_path):
+    with torch.autocast("cpu", torch.bfloat16):
+        cache = OutputCache(tmp_path, 10**6)
+        assert_served(cache, VIEWS, computed=4)
+        assert_served(cache, VIEWS, computed=0)
+        assert cache.get("large", VIEWS, lambda pixels: 1e6 * pixels.bfloat16()).isfinite().all()
+
+
 def test_views_beyond_the_budget_are_computed_each_time(tmp_path, capsys):
     cache = OutputCache(tmp_path, 3 * ENTRY_BYTES)
     assert_served(cache, VIEWS, computed=4)

@@ -59,7 +59,8 @@ class OutputCache:
             for file, output in zip(missing_rows, computed, strict=True):
                 outputs[file] = output
                 self._store(file, output)
-        return torch.stack([outputs[file] for file in files]).to(pixels.device, torch.float32)
+        # Under bf16 autocast, a CPU refuses to stack tensors of half precision.
+        return torch.stack([outputs[file].float() for file in files]).to(pixels.device)
 
     def _store(self, file: Path, output: Tensor) -> None:
         if self._is_full:
@@ -85,4 +86,5 @@ class OutputCache:
 
 @torch.no_grad()
 def _in_half_precision(compute: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
-    return compute(pixels).clamp(-_MAX_HALF, _MAX_HALF).half().contiguous()
+    # In bf16, the limit itself would round up, to beyond the range of half precision.
+    return compute(pixels).float().clamp(-_MAX_HALF, _MAX_HALF).half().contiguous()

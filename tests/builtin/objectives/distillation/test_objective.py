@@ -181,6 +181,16 @@ def test_the_cache_saves_work_and_changes_no_result(small_dataset, tmp_path, fra
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("student", ["timm:test_vit", "timm:test_convnext"])
+def test_bf16_trains_as_fp32_does(small_dataset, tmp_path, student):
+    in_fp32 = pretrain(small_dataset, tmp_path, CACHED_DISTILLATION, backbone=student)
+    in_bf16 = pretrain(small_dataset, tmp_path, CACHED_DISTILLATION, backbone=student, precision="bf16")
+    assert losses(in_bf16) != losses(in_fp32)
+    token_losses = [[entry["tokens"] for entry in run.metrics()] for run in (in_bf16, in_fp32)]
+    assert token_losses[0] == pytest.approx(token_losses[1], rel=0.1)
+
+
+@pytest.mark.slow
 def test_random_views_are_not_cached(small_dataset, tmp_path):
     run = pretrain(small_dataset, tmp_path, CACHED_DISTILLATION, augmentation="multicrop")
     assert len(losses(run)) == 6
