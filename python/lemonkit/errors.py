@@ -8,7 +8,7 @@ class LemonError(Exception):
     """A problem that the user can put right. The command line prints it without a traceback."""
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     """Return the first line of a library's error, which has the cause without the pages of advice."""
     return str(error).strip().partition("\n")[0]
 

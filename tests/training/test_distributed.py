@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from functools import partial
@@ -13,6 +12,7 @@ from functools import partial
 import pytest
 
 from commands import LEMON, error_of, files_of, pretrain, tiny
+from failing_ranks import TORCHRUN
 from lemonkit.training import run_training
 from lemonkit.training.distributed import launch_ranks
 from lemonkit.training.trainer import TrainingStoppedError
@@ -31,7 +31,6 @@ from trainings import (
 
 pytestmark = pytest.mark.slow
 
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 FSDP = {"pretrain.parallel": "fsdp"}
 # KoLeo's neighbours and a warm centre's first value are for each rank, so one rank would give other results.
 RANK_FREE = DINOV2_WITHOUT_RANDOM_MASKS | {"objective.dinov2.koleo": 0}

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,15 +24,18 @@ from torch import nn
 from torch.multiprocessing.spawn import ProcessException, start_processes
 from torch.nn.parallel import DistributedDataParallel
 
+from lemonkit._io.progress import notice
+from lemonkit._nn.devices import choose_device
 from lemonkit.errors import LemonError
 from lemonkit.plugins.training import Learner
 from lemonkit.training.config import TrainerOptions
+from lemonkit.training.failures import OtherRankError, failing_together
 
 _Result = TypeVar("_Result")
 
 # A validation or a neighbour search takes far longer than the devices' collectives will wait.
 _CONTROL_TIMEOUT = timedelta(hours=24)
-# Once a rank has failed, the others get this long to end by themselves.
+# Once a rank has failed, the others end by themselves well within this time, unless they have not joined yet.
 _GRACE_SECONDS = 5
 # A block is compiled for each width, view size and mode.
 _RECOMPILE_LIMIT = 64
@@ -39,7 +43,7 @@ _RECOMPILE_LIMIT = 64
 
 @dataclass(frozen=True)
 class Rank:
-    """This process among those of a training. Rank 0 alone logs, validates and exports.
+    """This process among those of a training. Rank 0 alone logs and exports.
 
     Attributes:
         control_group: A process group on the CPU, whose collectives wait while rank 0 does slow work.
@@ -90,10 +94,10 @@ def check_ranks(options: TrainerOptions, device: str) -> None:
     if options.devices > 1:
         if world_size() > 1:
             raise LemonError("--devices launches the ranks itself; leave it out under torchrun")
-        if device not in ("cpu", "cuda"):
-            raise LemonError(f"--devices cannot share {device}; choose the GPUs with CUDA_VISIBLE_DEVICES")
-        if device == "cuda" and options.devices > torch.cuda.device_count():
-            raise LemonError(f"--devices {options.devices}: this machine has {torch.cuda.device_count()}")
+        _check_gpus(f"--devices {options.devices}", options.devices, device)
+    elif world_size() > 1:
+        local_count = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        _check_gpus(f"--nproc-per-node {local_count}", local_count, device)
     rank_count = max(options.devices, world_size())
     if options.batch_size % (rank_count * options.accumulation):
         among = f"{rank_count} ranks"
@@ -102,25 +106,42 @@ def check_ranks(options: TrainerOptions, device: str) -> None:
         raise LemonError(f"a batch of {options.batch_size} cannot be shared among {among}; set --batch-size")
 
 
+def _check_gpus(request: str, count: int, device: str) -> None:
+    """Refuse a machine that has no working GPU for each of its `count` ranks, unless they use the CPU."""
+    if device == "cpu":
+        return
+    if device != "cuda":
+        raise LemonError(f"{request} cannot share {device}; choose the GPUs with CUDA_VISIBLE_DEVICES")
+    if count > torch.cuda.device_count():
+        raise LemonError(f"{request}: this machine has {torch.cuda.device_count()}")
+    for index in range(count):
+        choose_device(f"cuda:{index}")
+
+
 @contextmanager
-def join_process_group(device_name: str, rendezvous: str = "env://") -> Iterator[Rank]:
-    """Join the ranks that the environment describes, and yield this process's rank."""
+def join_process_group(
+    device_name: str, rendezvous: str = "env://", report: Callable[[str], None] = notice
+) -> Iterator[Rank]:
+    """Join the ranks that the environment describes, and yield this process's rank.
+
+    If another rank fails, the block raises `OtherRankError`. If it is stuck, `report` is called and the process exits.
+    """
     device = torch.device(device_name)
     count = world_size()
+    if count > 1 and device.type == "cuda":
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    if device.index is not None:
+        torch.cuda.set_device(device)  # NCCL and pinned memory would use GPU 0
     if count == 1:
         yield Rank(0, 1, device)
         return
-    backend = "gloo"
-    if device.type == "cuda":
-        backend = "nccl"
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        torch.cuda.set_device(device)
     index = int(os.environ["RANK"])
-    dist.init_process_group(backend, rendezvous, rank=index, world_size=count)
-    try:
-        yield Rank(index, count, device, dist.new_group(backend="gloo", timeout=_CONTROL_TIMEOUT))
-    finally:
-        dist.destroy_process_group()
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", rendezvous, rank=index, world_size=count)
+    control_group = dist.new_group(backend="gloo", timeout=_CONTROL_TIMEOUT)
+    heartbeat_group = dist.new_group(backend="gloo", timeout=_CONTROL_TIMEOUT)
+    with failing_together(heartbeat_group, report):
+        yield Rank(index, count, device, control_group)
+    dist.destroy_process_group()  # never after a failure, when under NCCL it would wait for the other ranks
 
 
 @contextmanager
@@ -155,28 +176,35 @@ def launch_ranks(work: Callable[[Rank], None], count: int, device: str) -> None:
         except ProcessException as failure:
             if not errors.empty():
                 raise errors.get() from None
-            signal_name = getattr(failure, "signal_name", None)
-            if signal_name:
-                message = f"rank {failure.error_index} was ended by {signal_name}; run again to resume"
-                raise LemonError(message) from None
+            # The rank that was seen to end first may only have followed a dead one.
+            for index in failure.error_index, *range(count):
+                exit_code = processes.processes[index].exitcode
+                if exit_code < 0:
+                    cause = signal.Signals(-exit_code).name
+                    raise LemonError(f"rank {index} was ended by {cause}; run again to resume") from None
             raise
 
 
 def _run_rank(
     index: int, work: Callable[[Rank], None], count: int, device: str, rendezvous: str, errors: "SimpleQueue[Exception]"
 ) -> None:
-    """Run `work` in a launched process. An error that a user can put right goes to the launcher, with no traceback."""
+    """Run `work` in a launched process. Its error goes to the launcher, with a traceback only if it is a bug."""
     os.environ.update(RANK=str(index), LOCAL_RANK=str(index), WORLD_SIZE=str(count))
     if sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     torch.set_num_threads(max(1, torch.get_num_threads() // count))
-    with join_process_group(device, rendezvous) as rank:
-        try:
+    try:
+        with join_process_group(device, rendezvous, report=lambda _message: None) as rank:
             work(rank)
-        except (LemonError, OSError) as error:
-            errors.put(error)
-            sys.exit(1)
+        return
+    except OtherRankError:
+        pass
+    except (LemonError, OSError) as error:
+        errors.put(error)
+    except Exception:
+        errors.put(RuntimeError(f"rank {index} has failed:\n{traceback.format_exc()}"))
+    sys.exit(1)
 
 
 def parallelise(learner: Learner, options: TrainerOptions, rank: Rank) -> nn.Module:
