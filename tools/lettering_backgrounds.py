@@ -71,7 +71,7 @@ def _crop_sides(still: RGBImage) -> RGBImage:
 
 def false_positive_patches(image: RGBImage) -> list[BackgroundPatch]:
     """Return what the text detector proposes in an image. Real text in the image is erased, in place."""
-    text_map = detect_text(image, "cpu")
+    [text_map] = detect_text([image], "cpu")
     _erase_brand_names(image, text_map)
     regions = [*text_map.regions(KERNEL_THRESHOLD), *text_map.regions(FAINT_THRESHOLD)]
     return [BackgroundPatch(image, _line_around(region)) for region in regions]

@@ -85,9 +85,21 @@ def test_a_name_is_masked_at_any_angle_and_little_else_is(frames_at, angle, scal
     assert (~visible).sum() < 0.02 * visible.size + 3 * length * height
 
 
+def test_a_batch_gets_the_boxes_that_its_frames_get_alone(frames_at):
+    images = frames_at("cholec25.mp4", [1, 5, 9])
+    layers = name_layers(14)
+    images[0][np.max(layers[:4], axis=0) > 127] = 255
+    images[2][np.max(layers[4:], axis=0) > 127] = 200
+    whole_frame = np.ones((HEIGHT, WIDTH), bool)
+    text_filter = Filter.create("text")
+    alone = [text_filter.find([image], whole_frame)[0].tolist() for image in images]
+    assert min(len(alone[0]), len(alone[2])) >= 4
+    assert [boxes.tolist() for boxes in text_filter.find(images, whole_frame)] == alone
+
+
 def test_a_name_that_the_detector_misses_is_found_by_its_strokes(frames_at, monkeypatch):
     empty_map = TextMap(np.zeros((HEIGHT, WIDTH), np.float32), np.ones(2))
-    monkeypatch.setattr(text, "detect_text", lambda image, device: empty_map)
+    monkeypatch.setattr(text, "detect_text", lambda images, device: [empty_map])
     [image] = frames_at("cholec18.mp4", [5])
     ink = name_layers(14)[3] > 127
     image[ink] = 0, 255, 0

@@ -23,6 +23,8 @@ WINDOW_HEIGHT = 24
 WINDOW_WIDTH = 72
 WINDOW_ASPECT_RATIO = WINDOW_WIDTH // WINDOW_HEIGHT
 MIN_CROP_HEIGHT = 12  # pixels of the image that a window shows, however thin the line
+CPU_BATCH_SIZE = 32  # windows, whose activations then stay in the cache
+GPU_BATCH_SIZE = 4096
 
 
 class LetteringNet(nn.Module):
@@ -59,21 +61,23 @@ def _conv_block(in_channels: int, out_channels: int, stride: int) -> list[nn.Mod
     return [convolution, nn.BatchNorm2d(out_channels), nn.ReLU()]
 
 
-def lettering_probabilities(image: RGBImage, lines: Sequence[RotatedBox]) -> list[float]:
-    """Return the probability that each line of an image holds lettering, which is that of its best window."""
+def lettering_probabilities(lines: Sequence[tuple[RGBImage, RotatedBox]], device: str) -> list[float]:
+    """Return the probability that each line holds lettering, which is that of its best window in its image."""
     if not lines:
         return []
-    windows_by_line = [_sliding_windows(image, line) for line in lines]
-    batch = torch.from_numpy(np.concatenate(windows_by_line))
-    with torch.inference_mode():
-        probabilities = _shipped_network()(batch).sigmoid()
+    windows_by_line = [_sliding_windows(image, line) for image, line in lines]
+    probabilities = classify_windows(np.concatenate(windows_by_line), device)
     window_counts = [len(windows) for windows in windows_by_line]
     return [float(of_line.max()) for of_line in probabilities.split(window_counts)]
 
 
-def lettering_probability(image: RGBImage, line: RotatedBox) -> float:
-    """Return the probability that one line holds lettering."""
-    return lettering_probabilities(image, [line])[0]
+@torch.inference_mode()
+def classify_windows(windows: NDArray[np.uint8], device: str) -> torch.Tensor:
+    """Return the probability that each of N x 24 x 72 x 3 windows holds lettering, as a tensor on the CPU."""
+    network = _shipped_network(device)
+    batch_size = CPU_BATCH_SIZE if device == "cpu" else GPU_BATCH_SIZE
+    logits = [network(batch.to(device)) for batch in torch.from_numpy(windows).split(batch_size)]
+    return torch.cat(logits).sigmoid().cpu()
 
 
 def _sliding_windows(image: RGBImage, line: RotatedBox) -> NDArray[np.uint8]:
@@ -89,10 +93,10 @@ def _sliding_windows(image: RGBImage, line: RotatedBox) -> NDArray[np.uint8]:
 
 
 @functools.cache
-def _shipped_network() -> LetteringNet:
-    """Load the shipped weights. The network is too small to gain from a GPU."""
+def _shipped_network(device: str) -> LetteringNet:
+    """Load the shipped weights, once for each device."""
     # On the meta device, building it draws none of torch's random numbers.
     with torch.device("meta"):
         network = LetteringNet()
     network.load_state_dict(load_file(WEIGHTS_FILE), assign=True)
-    return network.eval()
+    return network.to(device).eval()
