@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self, TypeVar, cast
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, PrivateAttr, field_validator
 
 from lemonkit._io.options import Options
 from lemonkit.dataset import Record, Review
@@ -78,6 +78,18 @@ class ExecutionOptions(Options):
     address: str | None = None
     gpus: NonNegativeInt | None = None
     verify: bool = False
+    _follows_cluster: bool = PrivateAttr(False)
+
+    @property
+    def follows_cluster(self) -> bool:
+        """Whether the device "auto" is left to a Ray cluster, which may have GPUs though this machine has none."""
+        return self._follows_cluster
+
+    def for_requested_device(self, device: str) -> Self:
+        """Return a copy that knows whether the user has named a device."""
+        options = self.model_copy()
+        options._follows_cluster = self.executor == "ray" and device == "auto"
+        return options
 
     @field_validator("executor")
     @classmethod

@@ -144,7 +144,7 @@ def _read_video_rows(writer: DatasetWriter, previous_sources: Sequence[Source]) 
 
 def _create_executor(options: ExecutionOptions, curation: Curation, device: str, files: DiscoveredFiles) -> Executor:
     if options.executor == "ray":
-        return RayExecutor(options, curation)
+        return RayExecutor(options, curation, "auto" if options.follows_cluster else device)
     # A few new videos get all the cores between them.
     file_count = sum(_needs_hash(source) for source in files.sources)
     if file_count == 0:

@@ -93,7 +93,8 @@ def _build(
     tables = _read_with_ancestors(name)
     built_in_count = len(tables) if name in _built_in_recipes() else len(tables) - 1
     tables += changes
-    device = choose_device(device or _last_device_in(tables))
+    requested_device = device or _last_device_in(tables)
+    device = choose_device(requested_device)
     layers = []
     for number, table in enumerate(tables):
         layers += split_into_layers(table, number < built_in_count, device)
@@ -102,7 +103,7 @@ def _build(
     builder.add_filters(added_filters)
     recipe = builder.build()
     recipe.check_components()
-    return recipe
+    return recipe.model_copy(update={"execution": recipe.execution.for_requested_device(requested_device)})
 
 
 class _Builder:

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Self, TypeVar
+
+import torch
 
 from lemonkit._io.subprocesses import ProcessLostError
 from lemonkit.curation.config import Curation
@@ -29,6 +31,16 @@ class WorkerContext:
     curation: Curation
     embedder: Embedder
     on_progress: ProgressCallback = ignore_progress
+
+    @classmethod
+    def on(cls, device: str, pickled_curation: bytes) -> Self:
+        """Return the context of a worker process, whose embedder and filters all run on one device."""
+        if device.startswith("cuda:"):
+            torch.cuda.set_device(device)  # or the process could also take memory on the first GPU
+        curation: Curation = pickle.loads(pickled_curation)
+        for component in curation.filters:
+            component.on(device)
+        return cls(curation, Embedder(curation.embedder, device))
 
 
 WorkerTask = Callable[[WorkerContext], Result]  # it must pickle, and so must what it returns or raises

@@ -1,12 +1,15 @@
-"""Runs tasks on this machine: in this process, or in several worker processes."""
+"""Runs tasks on this machine: in this process, or in several worker processes, which are dealt out over its GPUs."""
 
-import pickle
+from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import lru_cache
+from queue import SimpleQueue
 
 import torch
 
+from lemonkit._io.progress import format_count, notice
 from lemonkit._io.subprocesses import SubprocessPool
+from lemonkit._nn.devices import choose_device
 from lemonkit.curation.config import Curation, ExecutionOptions
 from lemonkit.curation.executors.base import (
     Executor,
@@ -19,19 +22,40 @@ from lemonkit.curation.executors.base import (
 )
 from lemonkit.curation.video.analyse import Embedder
 
-CORES_PER_WORKER = 4
-MAX_DEFAULT_WORKERS = 8  # each loads the models, in about 1.5 GB
+CORES_PER_CPU_WORKER = 4
+CORES_PER_GPU_WORKER = 2  # one decodes, and one does the filters' work around their models
+MAX_WORKERS_PER_DEVICE = 8  # by default; each loads the models, in about 1.5 GB
+GPU_BYTES_PER_WORKER = 3 << 30  # allowed for CUDA's context, the weights and a batch
 
 
 def local_executor(options: ExecutionOptions, curation: Curation, device: str, file_count: int) -> Executor:
-    """Return an executor that divides this machine's cores among its workers, by default at most one for each file."""
+    """Return an executor that divides this machine's cores and GPUs among workers, by default at most one a file."""
     cores = torch.get_num_threads()
+    devices = devices_of(device)
     workers = options.workers
     if workers is None:
-        workers = min(cores // CORES_PER_WORKER, MAX_DEFAULT_WORKERS, file_count)
+        workers = min(_default_workers(cores, devices), file_count)
     if workers <= 1:
-        return InProcessExecutor(curation, device)
-    return SubprocessExecutor(curation, device, workers, threads_per_worker=max(1, cores // workers))
+        return InProcessExecutor(curation, devices[0])
+    worker_devices = [devices[worker % len(devices)] for worker in range(workers)]
+    return SubprocessExecutor(curation, worker_devices, threads_per_worker=max(1, cores // workers))
+
+
+def devices_of(device: str) -> list[str]:
+    """Return the devices that a name stands for. "cuda" is every GPU of this machine, and each must work."""
+    if device == "cuda":
+        return [choose_device(f"cuda:{index}") for index in range(torch.cuda.device_count())]
+    return [device]
+
+
+def _default_workers(cores: int, devices: Sequence[str]) -> int:
+    """Return as many workers as the cores can serve and the devices can hold, and at least one for each GPU."""
+    if devices == ["cpu"]:
+        return min(cores // CORES_PER_CPU_WORKER, MAX_WORKERS_PER_DEVICE)
+    smallest_memory: int = min(torch.cuda.get_device_properties(device).total_memory for device in devices)
+    per_gpu = min(smallest_memory // GPU_BYTES_PER_WORKER, MAX_WORKERS_PER_DEVICE)
+    workers = min(cores // CORES_PER_GPU_WORKER, per_gpu * len(devices))
+    return max(workers, len(devices))
 
 
 class InProcessExecutor(Executor):
@@ -57,32 +81,39 @@ class InProcessExecutor(Executor):
 
 
 class SubprocessExecutor(RemoteExecutor):
-    """Runs tasks in worker processes, each of which loads the models."""
+    """Runs tasks in a worker process for each of `worker_devices`. A worker loads the models, and keeps its device."""
 
-    def __init__(self, curation: Curation, device: str, workers: int, threads_per_worker: int) -> None:
+    def __init__(self, curation: Curation, worker_devices: Sequence[str], threads_per_worker: int) -> None:
         super().__init__(curation)
-        self._device = device
-        self._workers = workers
-        self._pool = SubprocessPool({"OMP_NUM_THREADS": str(threads_per_worker)})
+        self._worker_count = len(worker_devices)
+        environment = {"OMP_NUM_THREADS": str(threads_per_worker)}
+        self._pools = {device: SubprocessPool(environment) for device in dict.fromkeys(worker_devices)}
+        self._idle_devices: SimpleQueue[str] = SimpleQueue()  # an entry for each worker that has no task
+        for device in worker_devices:
+            self._idle_devices.put(device)
 
     def _start_workers(self) -> int:
-        """Return the number of workers. The pool starts each one when it is first needed."""
-        return self._workers
+        """Return the number of workers. The pools start each one when it is first needed."""
+        if "cpu" not in self._pools:
+            notice(f"{format_count(self._worker_count, 'worker')} on {', '.join(self._pools)}.")
+        return self._worker_count
 
     def _run_on_worker(self, task: WorkerTask[Result]) -> Result:
-        with self._pool.borrow() as process:
-            result: Result = process.call(_run_in_subprocess, task, self._pickled_curation, self._device)
+        device = self._idle_devices.get()
+        try:
+            with self._pools[device].borrow() as process:
+                result: Result = process.call(_run_in_subprocess, task, self._pickled_curation, device)
+        finally:
+            self._idle_devices.put(device)
         return result
 
     def _stop_workers(self) -> None:
-        self._pool.close()
+        for pool in self._pools.values():
+            pool.close()
 
 
 def _run_in_subprocess(task: WorkerTask[Result], pickled_curation: bytes, device: str) -> Result:
-    return task(_cached_context(pickled_curation, device))
+    return task(_cached_context(device, pickled_curation))
 
 
-@lru_cache(maxsize=1)
-def _cached_context(pickled_curation: bytes, device: str) -> WorkerContext:
-    curation: Curation = pickle.loads(pickled_curation)
-    return WorkerContext(curation, Embedder(curation.embedder, device))
+_cached_context = lru_cache(maxsize=1)(WorkerContext.on)

@@ -1,77 +1,86 @@
-"""Runs tasks on a Ray cluster: each on one CPU, with actors that embed the batches of all tasks.
+"""Runs tasks on a Ray cluster. Each worker is an actor with one CPU, its own models, and a fraction of any GPU.
 
 Ray is optional and slow to import, so each function imports it when it is called.
 """
 
-import itertools
-import logging
 import math
 import os
-import pickle
+import queue
 import socket
+import threading
 import time
-from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, cached_property, lru_cache
+from functools import cache
 from importlib import metadata
-from typing import Any
-from unittest import mock
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
 
-from lemonkit._io.images import RGBImage, resize
 from lemonkit._io.progress import format_count, notice
 from lemonkit._io.subprocesses import ProcessLostError
 from lemonkit._io.video_decoding import DECODER_TIMEOUT_VARIABLE
 from lemonkit.curation.config import Curation, ExecutionOptions
-from lemonkit.curation.executors.base import RemoteExecutor, Result, WorkerContext, WorkerTask
-from lemonkit.curation.video.analyse import Embedder
+from lemonkit.curation.executors.base import RemoteExecutor, Result, TaskAbandonedError, WorkerContext, WorkerTask
+from lemonkit.curation.executors.ray_cluster import join_cluster, start_private_cluster
 from lemonkit.errors import LemonError, first_line
 from lemonkit.plugins import registry
-from lemonkit.plugins.backbones import Backbone
-from lemonkit.plugins.filters import Embeddings
 
-TASKS_PER_CPU_ACTOR = 2  # embedding is half of a video's work, and its task waits meanwhile
-CONNECT_TIMEOUT = 20  # seconds
-FIRST_ACTOR_TIMEOUT = 30  # seconds after which a batch goes to the next actor
-ALL_ACTORS_TIMEOUT = 600  # seconds after which the command stops
+WORKERS_PER_GPU = 4  # by default; Ray does not tell a GPU's memory, and so many fit in 16 GB
+RESOURCE_STEPS = 10_000  # Ray counts a GPU in so many parts
+START_TIMEOUT = 600  # seconds without any worker, after which the command stops
+POLL_INTERVAL = 0.5  # seconds
 
 
-@contextmanager
-def private_cluster() -> Iterator[None]:
-    """Make the nodes that start inside this block listen on loopback alone, and report to nobody.
+class WorkerPlan(NamedTuple):
+    """The number of workers, and of the GPUs that they share."""
 
-    Even with reporting off, a head node's API server asks the cloud's metadata service where it runs. So it has none.
-    """
+    workers: int
+    gpus: int
 
-    def start_no_api_server(node: Any, **_: Any) -> None:
-        node._webui_url = ""
+    @property
+    def device(self) -> str:
+        """The device of each worker's models. Ray shows a worker no GPU but its own."""
+        return "cuda" if self.gpus else "cpu"
 
-    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    with (
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        mock.patch("ray._private.node.Node.start_api_server", start_no_api_server),
-    ):
-        yield
+    @property
+    def gpu_fraction(self) -> float:
+        """The part of a GPU that each worker reserves."""
+        if not self.gpus:
+            return 0
+        workers_per_gpu = math.ceil(self.workers / self.gpus)
+        return (RESOURCE_STEPS // workers_per_gpu) / RESOURCE_STEPS
+
+
+def plan_workers(options: ExecutionOptions, device: str, cpus: int, free_gpus: int) -> WorkerPlan:
+    """Decide how to use a cluster. The device "auto" takes its GPUs if any are free, and "cuda" needs them."""
+    gpus = 0 if device == "cpu" else free_gpus
+    if options.gpus is not None:
+        gpus = min(gpus, options.gpus)
+    if device.startswith("cuda") and not gpus and options.gpus != 0:
+        raise LemonError("the Ray cluster has no free GPU; free one, or give --device cpu")
+    workers = options.workers
+    if workers is None:
+        workers = max(1, cpus)
+        if gpus:
+            workers = min(workers, WORKERS_PER_GPU * gpus)
+    return WorkerPlan(workers, min(gpus, workers))
 
 
 class RayExecutor(RemoteExecutor):
     """Runs tasks on the cluster that the options name, or else on a private one on this machine."""
 
-    def __init__(self, options: ExecutionOptions, curation: Curation) -> None:
+    def __init__(self, options: ExecutionOptions, curation: Curation, device: str) -> None:
         super().__init__(curation)
         self._options = options
-        self._backbone = curation.embedder
+        self._device = device
         self._package_versions = _package_versions(curation)
         self._has_connected = False
-        self._remote_function: Any = None
-        self._actor_device = "cpu"
-        self._actors: list[Any] = []
-        self._task_numbers = itertools.count()
-        self._running: set[Any] = set()
+        self._plan = WorkerPlan(0, 0)
+        self._lock = threading.Lock()  # of the next two
+        self._workers: list[Any] = []  # idle, busy, or waiting for room on a node
+        self._task_count = 0  # running, or waiting for a worker
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._busy: set[Any] = set()
 
     def close(self) -> None:
-        """Stop the tasks and actors, and leave the cluster unless the caller had joined it."""
+        """Stop the workers, and leave the cluster unless the caller had joined it."""
         super().close()
         if self._has_connected:
             import ray
@@ -79,138 +88,137 @@ class RayExecutor(RemoteExecutor):
             ray.shutdown()
 
     def _start_workers(self) -> int:
-        """Join the cluster and start the embedding actors: one for each free GPU, or else some on CPUs."""
+        """Join the cluster, and plan the workers. Each is started when it is first needed."""
         import ray
 
+        address = self._options.address or os.environ.get("RAY_ADDRESS")
+        is_private = not address and not ray.is_initialized()
+        if self._device.startswith("cuda:") and not is_private:
+            remedy = "give --device cuda, and limit their number with execution.gpus"
+            raise LemonError(f"Ray chooses the GPUs of a cluster, so it cannot keep to {self._device}; {remedy}")
         if not ray.is_initialized():
-            _connect(self._options.address or os.environ.get("RAY_ADDRESS"))
+            if address:
+                join_cluster(address)
+            else:
+                start_private_cluster(self._device)
             self._has_connected = True
-        self._remote_function = ray.remote(num_cpus=1, max_retries=0)(_run_on_node)
-        slots = self._options.workers
-        if slots is None:
-            slots = max(1, int(ray.cluster_resources().get("CPU", 0)))
 
-        gpus = min(int(ray.available_resources().get("GPU", 0)), slots)
-        if self._options.gpus is not None:
-            gpus = min(gpus, self._options.gpus)
-        if gpus:
-            self._actor_device = "cuda"
-            actor_count = gpus
-        else:
-            actor_count = math.ceil(slots / TASKS_PER_CPU_ACTOR)
-        as_actor = ray.remote(num_cpus=0, num_gpus=min(gpus, 1), max_restarts=-1, scheduling_strategy="SPREAD")
-        actor_class = as_actor(Embedder)
-        self._actors = [actor_class.remote(self._backbone, self._actor_device) for _ in range(actor_count)]
-        notice(f"Ray: {slots} videos at once, and {format_count(actor_count, 'model worker')} on {self._actor_device}.")
-        return slots
+        cpus = int(ray.cluster_resources().get("CPU", 0))
+        free_gpus = int(ray.available_resources().get("GPU", 0))
+        self._plan = plan_workers(self._options, self._device, cpus, free_gpus)
+        place = format_count(self._plan.gpus, "GPU") if self._plan.gpus else "CPUs"
+        notice(f"Ray: {format_count(self._plan.workers, 'worker')} on {place}.")
+        return self._plan.workers
 
     def _run_on_worker(self, task: WorkerTask[Result]) -> Result:
+        with self._lock:
+            self._task_count += 1
+        try:
+            return self._run_on(self._wait_for_worker(), task)
+        finally:
+            with self._lock:
+                self._task_count -= 1
+
+    def _run_on(self, worker: Any, task: WorkerTask[Result]) -> Result:
+        """Run a task on a worker, which is then idle again. If it has died, the next task finds that out."""
         import ray
 
-        # Each task prefers another actor, which spreads the load.
-        actors = deque(self._actors)
-        actors.rotate(-next(self._task_numbers))
-        embedder = _ActorEmbedder(self._backbone, self._actor_device, actors)
-        decoder_timeout = os.environ.get(DECODER_TIMEOUT_VARIABLE)
-        reference = self._remote_function.remote(
-            task, self._pickled_curation, embedder, self._package_versions, decoder_timeout
-        )
-        self._running.add(reference)
+        self._busy.add(worker)
         try:
-            result: Result = _wait_for(reference)
+            result: Result = _wait_for(worker.run.remote(task))
         except ray.exceptions.RayError as error:
             raise ProcessLostError(first_line(error)) from None
         finally:
-            self._running.discard(reference)
+            self._busy.discard(worker)
+            self._idle.put(worker)
         return result
+
+    def _wait_for_worker(self) -> Any:
+        """Return an idle worker that answers. Those of a lost node are replaced, at no cost to the task."""
+        import ray
+
+        deadline = time.monotonic() + START_TIMEOUT
+        while not self._is_closed:
+            if self._busy:
+                deadline = time.monotonic() + START_TIMEOUT
+            if time.monotonic() > deadline:
+                raise LemonError(f"the Ray cluster has started no worker in {START_TIMEOUT} s; see `ray status`")
+            self._start_missing_workers()
+            try:
+                worker = self._idle.get(timeout=POLL_INTERVAL)
+            except queue.Empty:
+                continue
+            try:
+                _wait_for(worker.check_packages.remote(self._package_versions))
+            except ray.exceptions.RayError as error:
+                self._replace(worker, error)
+            else:
+                return worker
+        raise TaskAbandonedError("the command was stopped")
+
+    def _start_missing_workers(self) -> None:
+        """Have a worker for each task. A new one is idle once a node has started it, or has failed to."""
+        import ray
+
+        with self._lock:
+            while len(self._workers) < self._task_count and not self._is_closed:
+                actor_class: Any = ray.remote(num_cpus=1, num_gpus=self._plan.gpu_fraction)(_Worker)
+                decoder_timeout = os.environ.get(DECODER_TIMEOUT_VARIABLE)
+                worker = actor_class.remote(self._pickled_curation, self._plan.device, decoder_timeout)
+                self._workers.append(worker)
+                started = worker.check_packages.remote({}).future()
+                started.add_done_callback(lambda _, worker=worker: self._idle.put(worker))
+
+    def _replace(self, worker: Any, error: Exception) -> None:
+        """Give up a worker that does not answer, so that another is started. Raise if that one would fail too."""
+        import ray
+
+        if getattr(error, "actor_init_failed", False):
+            cause = str(error).strip().splitlines()[-1]
+            raise LemonError(
+                f"a node of the cluster cannot start a worker; has it the same packages? {cause}"
+            ) from None
+        ray.kill(worker)
+        with self._lock:
+            self._workers.remove(worker)
 
     def _stop_workers(self) -> None:
         import ray
 
-        for reference in list(self._running):
-            ray.cancel(reference, force=True)
-        for actor in self._actors:
-            ray.kill(actor)
+        with self._lock:
+            for worker in self._workers:
+                ray.kill(worker)
 
 
-def _connect(address: str | None) -> None:
-    """Join the cluster at `address`, or start a private one."""
-    import ray
+class _Worker:
+    """The actor on a node, which runs one task at a time and keeps its models loaded."""
 
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    if not address:
-        with private_cluster():
-            ray.init("local", include_dashboard=False, **quiet)
-        return
-    try:
-        url = urlsplit(f"//{address}")
-        if url.port:  # Ray itself would go on trying for many minutes
-            socket.create_connection((url.hostname, url.port), timeout=CONNECT_TIMEOUT).close()
-        ray.init(address, **quiet)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise LemonError(f"no Ray cluster to join at {address}: {first_line(error)}") from None
+    def __init__(self, pickled_curation: bytes, device: str, decoder_timeout: str | None) -> None:
+        if decoder_timeout:
+            os.environ[DECODER_TIMEOUT_VARIABLE] = decoder_timeout
+        self._context = WorkerContext.on(device, pickled_curation)
 
+    def check_packages(self, package_versions: dict[str, str]) -> None:
+        """Raise unless this node has the same packages as the command."""
+        for package, version in package_versions.items():
+            if _plugin_version(package) != version:
+                raise LemonError(f"the worker on {socket.gethostname()} needs {package} {version}, as this command has")
 
-class _ActorEmbedder(Embedder):
-    """Sends each batch to the first of some actors, and turns to the next if that one does not answer."""
-
-    def __init__(self, backbone: Backbone, device: str, actors: deque[Any]) -> None:
-        super().__init__(backbone, device)
-        self._actors = actors
-
-    def __call__(self, images: Sequence[RGBImage]) -> Embeddings:
-        """Embed images on an actor. They are shrunk first, so that less crosses the network."""
-        shrunk = [resize(image, self._input_size, self._input_size) for image in images]
-        embeddings: Embeddings = self._call_actor("__call__", shrunk)
-        return embeddings.copy()  # Ray's arrays are read-only
-
-    @cached_property
-    def _input_size(self) -> int:
-        return int(self._call_actor("size"))
-
-    def _call_actor(self, method: str, *arguments: Any) -> Any:
-        import ray
-
-        deadline = time.monotonic() + ALL_ACTORS_TIMEOUT
-        timeout = FIRST_ACTOR_TIMEOUT
-        while time.monotonic() < deadline:
-            try:
-                return _wait_for(getattr(self._actors[0], method).remote(*arguments), timeout)
-            except ray.exceptions.RayError as error:
-                if isinstance(error, TimeoutError):
-                    timeout *= 2  # it may only be busy
-            self._actors.rotate(-1)
-            time.sleep(1)
-        raise LemonError(f"no model worker has answered for {ALL_ACTORS_TIMEOUT} s; run the command again to resume")
+    def run(self, task: WorkerTask[Result]) -> Result:
+        """Run a task."""
+        return task(self._context)
 
 
-def _wait_for(reference: Any, timeout: float | None = None) -> Any:
+def _wait_for(reference: Any) -> Any:
     """Return a remote call's result, or raise its error unwrapped. A RayError then always means a lost worker."""
     import ray
 
     try:
-        return ray.get(reference, timeout=timeout)
+        return ray.get(reference)
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, ImportError):
             raise LemonError(f"a node of the cluster lacks a package: {error.cause}") from None
         raise error.cause from None
-
-
-def _run_on_node(
-    task: WorkerTask[Result],
-    pickled_curation: bytes,
-    embedder: Embedder,
-    package_versions: dict[str, str],
-    decoder_timeout: str | None,
-) -> Result:
-    """Run a task in a Ray worker, if its node has the same packages as the command."""
-    for package, version in package_versions.items():
-        if _plugin_version(package) != version:
-            raise LemonError(f"the worker on {socket.gethostname()} needs {package} {version}, as this command has")
-    if decoder_timeout:
-        os.environ[DECODER_TIMEOUT_VARIABLE] = decoder_timeout
-    return task(WorkerContext(_cached_curation_on_cpu(pickled_curation), embedder))
 
 
 def _package_versions(curation: Curation) -> dict[str, str]:
@@ -233,12 +241,3 @@ def _plugin_version(package: str) -> str | None:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return None  # a notebook's component, which travels with the task
-
-
-@lru_cache(maxsize=1)
-def _cached_curation_on_cpu(pickled_curation: bytes) -> Curation:
-    """Unpickle a curation, with its filters on the CPU, since only the actors hold GPUs."""
-    curation: Curation = pickle.loads(pickled_curation)
-    for component in curation.filters:
-        component.on("cpu")
-    return curation

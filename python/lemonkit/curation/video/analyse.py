@@ -44,7 +44,7 @@ class Embedder:
 
     def __init__(self, backbone: Backbone, device: str) -> None:
         self._backbone = backbone
-        self._device = device
+        self.device = device
         self.batch_size = inference_batch_size(device)
 
     def size(self) -> int:
@@ -54,7 +54,7 @@ class Embedder:
     def __call__(self, images: Sequence[RGBImage]) -> Embeddings:
         """Return an L2-normalised embedding for each image."""
         encoder = self._encoder
-        device = torch.device(self._device)
+        device = torch.device(self.device)
         with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bf16(device)):
             embeddings = np.concatenate([encoder.embed(batch) for batch in batched(images, self.batch_size)])
         embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
@@ -64,7 +64,7 @@ class Embedder:
     def _encoder(self) -> Encoder:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # every worker must have the same weights, even random ones
-            return self._backbone.load().to(self._device).eval()
+            return self._backbone.load().to(self.device).eval()
 
 
 class _UnsampledVideo:
