@@ -35,6 +35,25 @@ FROM_SCRATCH = {
     "dinov2": ("endodino", {"pretrain.batch_size": 8, "pretrain.accumulation": 2}),
     "lemonfm": ("lemonfm", {"pretrain.backbone": "random:test_convnext", "pretrain.learning_rate": 0.02}),
 }
+# What turns the papers' recipes back into those of an earlier release, and the keys that it gave their trainings.
+AS_RELEASED = {
+    "dinov2": (
+        {
+            "pretrain.class_token_rate": 1,
+            "pretrain.clip_scope": "all",
+            "backbone.random.dinov2_init": False,
+            "objective.dinov2.temperature_warmup": 0.3,
+            "objective.dinov2.prototypes_held": 0.01,
+            "objective.dinov2.learn_gains": False,
+            "objective.dinov2.mask_token_as_input": False,
+        },
+        "9b679dc9d26ce263",
+    ),
+    "lemonfm": (
+        {"pretrain.decay_layer_scale": False, "pretrain.clip_scope": "all", "objective.dino.teacher_drop_path": False},
+        "4eb0a388c5b318b3",
+    ),
+}
 
 
 def pretrain(dataset, output, recipe_name, settings):
@@ -89,6 +108,13 @@ def test_training_from_scratch(case, stored_dataset, tmp_path, assert_pinned):
     if case == "lemonfm":
         result["neighbours"] = np.load(training / "pools.npy").tolist()
     assert_pinned(result, **TOLERANCE)
+
+
+@pytest.mark.parametrize("case", AS_RELEASED)
+def test_the_settings_of_an_earlier_release_keep_their_key(case, stored_dataset, tmp_path):
+    recipe_name, settings = FROM_SCRATCH[case]
+    as_released, key = AS_RELEASED[case]
+    assert pretrain(stored_dataset, tmp_path, recipe_name, settings | as_released).name == key
 
 
 def test_adapting_pretrained_weights(stored_dataset, tmp_path, assert_pinned):

@@ -12,7 +12,7 @@ from trainings import Thumbnail, VisibleDistillation, distillation, load_pretrai
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "million_parameters", "peak_learning_rate"),
-    [("lemonfm", 196, 6.25e-4), ("endodino", 86, 2.83e-3), ("endodino-l", 303, 1.41e-4), ("endodino-g", 1135, 1.41e-4)],
+    [("lemonfm", 196, 6.25e-4), ("endodino", 86, 2.83e-3), ("endodino-l", 304, 1.41e-4), ("endodino-g", 1135, 1.41e-4)],
 )
 def test_the_papers_recipes_build_at_full_size(name, million_parameters, peak_learning_rate):
     pretraining = lemonkit.load_recipe(name, device="cpu").pretraining()

@@ -37,6 +37,12 @@ RANK_FREE = DINOV2_WITHOUT_RANDOM_MASKS | {"objective.dinov2.koleo": 0}
 SINKHORN = tiny(RANK_FREE | {"objective.dinov2.balancing": "sinkhorn"})
 CENTERING = tiny(RANK_FREE | {"objective.dinov2.balancing": "centring", "objective.dinov2.warm_centre": False})
 RESNET = tiny(backbone="timm:test_resnet", drop_path=0.2)
+# Packed blocks, with half of the samples dropped and every clip active.
+PAPERS = {
+    "vit": tiny({"objective.dinov2.learn_gains": True}, objective="dinov2", clip_scope="network"),
+    "convnext": tiny({"objective.dino.teacher_drop_path": True}, backbone="timm:test_convnext", clip_scope="tensor"),
+}
+PAPERS_COMMON = {"pretrain.drop_path": 0.5, "pretrain.gradient_clip": 0.01, "pretrain.frozen_layers": 0.0}
 
 
 def train_alone(dataset, output, settings):
@@ -57,6 +63,9 @@ def test_trainings_on_two_ranks(small_dataset, tmp_path, subtests):
     on_two_ranks("resnet-fsdp", RESNET | FSDP)
     on_two_ranks("resnet-fsdp-resumed", RESNET | FSDP, stop_midway=True)
     on_two_ranks("resnet-fsdp-resumed", RESNET | FSDP)
+    for name, settings in PAPERS.items():
+        on_two_ranks(f"{name}-ddp", settings | PAPERS_COMMON)
+        on_two_ranks(f"{name}-fsdp", settings | PAPERS_COMMON | FSDP | {"pretrain.activation_checkpointing": True})
     on_two_ranks("two-to-one", SINKHORN | FSDP | {"pretrain.activation_checkpointing": True}, stop_midway=True)
     for parallel in "ddp", "fsdp":
         split = {"pretrain.parallel": parallel, "pretrain.accumulation": 2}
@@ -81,6 +90,12 @@ def test_trainings_on_two_ranks(small_dataset, tmp_path, subtests):
 
     with subtests.test("FSDP matches DDP, with batch norms and stochastic depth"):
         assert_weights_close(runs["resnet-fsdp"], runs["resnet-ddp"])
+
+    for name in PAPERS:
+        with subtests.test(f"FSDP with activation checkpointing matches DDP, on the packed blocks of a {name}"):
+            norms = [[step["gradient_norm"] for step in runs[f"{name}-{way}"].metrics()] for way in ("ddp", "fsdp")]
+            assert norms[1] == pytest.approx(norms[0], rel=1e-3)
+            assert_weights_close(runs[f"{name}-fsdp"], runs[f"{name}-ddp"])
 
     with subtests.test("distillation under FSDP, with no cache, matches that under DDP, with one"):
         assert runs["distillation-ddp"].output_cache.exists()

@@ -3,10 +3,10 @@
 import pytest
 
 import lemonkit
-from lemonkit.training.optim import apply_schedules, build_optimiser, layerwise_lr_scales
+from lemonkit.training.optim import apply_schedules, build_optimiser, parameter_scales
 
 
-def schedule_of(recipe, settings):
+def schedule_of(recipe, settings, steps=1000):
     """Return a function that gives a parameter's learning rate and weight decay at some progress."""
     small = {"pretrain.backbone": "timm:test_vit", "backbone.timm.pretrained": False}
     small |= {"objective.dino.hidden": 8, "objective.dino.prototypes": 8}
@@ -14,10 +14,10 @@ def schedule_of(recipe, settings):
     pretraining = lemonkit.load_recipe(recipe, small | settings).pretraining()
     options = pretraining.options
     learner = pretraining.objective.build(pretraining.backbone.load())
-    optimiser = build_optimiser(learner, layerwise_lr_scales(learner, options), options)
+    optimiser = build_optimiser(learner, parameter_scales(learner, options))
 
     def at(progress, name):
-        apply_schedules(optimiser, progress, options)
+        apply_schedules(optimiser, progress, steps, options)
         parameter = learner.get_parameter(name)
         [group] = [group for group in optimiser.param_groups if parameter in set(group["params"])]
         return group["lr"], group["weight_decay"]

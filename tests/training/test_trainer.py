@@ -100,7 +100,16 @@ def test_bf16_follows_fp32(small_dataset, tmp_path):
     assert bf16["dino"] == pytest.approx(fp32["dino"], rel=0.02)
 
 
-def test_compiled_blocks_and_losses_follow_the_plain_ones(small_dataset, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("method", "most_graphs"),
+    [
+        ({"objective": "dinov2"}, 11),
+        # Its 12 blocks have four widths, and keep different numbers of samples.
+        ({"backbone": "timm:convnext_atto", "batch_size": 16}, 14),
+    ],
+    ids=["vit", "convnext"],
+)
+def test_compiled_blocks_and_losses_follow_the_plain_ones(small_dataset, tmp_path, monkeypatch, method, most_graphs):
     """The tracer runs, and the graphs are counted. Generating their code takes minutes, so the CUDA tests do that.
 
     The compiled training is also sharded and checkpoints its activations, since all three wrap the same blocks.
@@ -113,7 +122,7 @@ def test_compiled_blocks_and_losses_follow_the_plain_ones(small_dataset, tmp_pat
         return graph
 
     monkeypatch.setattr(torch, "compile", lambda model, **options: real_compile(model, backend=record_graph, **options))
-    settings = tiny(objective="dinov2", drop_path=0.2, frozen_layers=0.0)
+    settings = tiny(drop_path=0.4, frozen_layers=0.0, **method)
     plain = pretrain(small_dataset, tmp_path / "plain", settings)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     dist.init_process_group("gloo", (tmp_path / "rendezvous").as_uri(), rank=0, world_size=1)
@@ -123,7 +132,7 @@ def test_compiled_blocks_and_losses_follow_the_plain_ones(small_dataset, tmp_pat
     finally:
         dist.destroy_process_group()
     assert_weights_close(compiled, plain, 1e-5)
-    assert 3 < len(graphs) <= 11  # not one for each block, nor for each step
+    assert 3 < len(graphs) <= most_graphs  # not one for each block, nor for each step
 
 
 def test_it_needs_no_sources_table_and_logs_to_tensorboard(small_dataset, tmp_path):

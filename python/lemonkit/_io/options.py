@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, to_jsonable_python
@@ -40,6 +40,14 @@ class Options(BaseModel):
             }
             for name, schema in schemas.items()
         ]
+
+
+def added_option(default: Any, **constraints: Any) -> Any:
+    """Declare an option that came after a release, with a default that behaves as the release did.
+
+    At that default it is left out of records, so the keys of stored results stay as they are.
+    """
+    return Field(default, exclude_if=lambda value: value == default, **constraints)
 
 
 class _LenientSchema(GenerateJsonSchema):

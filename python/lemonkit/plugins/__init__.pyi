@@ -1,6 +1,7 @@
 from .backbones import CONFIG_FILE, WEIGHTS_FILE, Backbone, Encoder, encoder_of, stored_origin
 from .base import ModelPath
 from .contracts import BrokenContractError, CannotCheckError, check
+from .durations import Duration, StepCount, fraction_of_steps
 from .evaluation import (
     Benchmark,
     Features,
@@ -52,6 +53,7 @@ from .helpers import (
     ProgressBar,
     RGBImage,
     UnusableFileError,
+    added_option,
     alphanumeric_key,
     as_boxes,
     atomic,
@@ -173,6 +175,9 @@ __all__ = [  # noqa: RUF022 (grouped by purpose)
     "Objective",
     "OutputCache",
     "SampleInfo",
+    "Duration",
+    "StepCount",
+    "fraction_of_steps",
     # Backbones
     "Backbone",
     "CONFIG_FILE",
@@ -224,6 +229,7 @@ __all__ = [  # noqa: RUF022 (grouped by purpose)
     "ProgressBar",
     "RGBImage",
     "UnusableFileError",
+    "added_option",
     "alphanumeric_key",
     "as_boxes",
     "atomic",

@@ -134,6 +134,26 @@ class Encoder(CheckedSignatures, nn.Module, ABC):
         """
         raise LemonError("it has no patch tokens")
 
+    def features_of_crops(self, crops: Sequence[Tensor]) -> Tensor:
+        """Return the features of several batches of bytes, each of its own size, as one tensor.
+
+        Override it and `tokens_of_crops` if the sizes can share a pass, or if what nothing reads can be left out.
+        """
+        return torch.cat([self(batch) for batch in crops])
+
+    def tokens_of_crops(
+        self, crops: Sequence[Tensor], patches: Tensor, hide: Callable[[Tensor], Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Return as `features_of_crops` does, and the tokens of some patches of the first batch.
+
+        `patches` are indices into all of that batch's patches, image by image. `hide` masks that batch, as in `tokens`.
+        """
+        first, *others = crops
+        features, tokens = self.tokens(self.normalise(first), hide)
+        if others:
+            features = torch.cat([features, self.features_of_crops(others)])
+        return features, tokens.flatten(0, 1).index_select(0, patches)
+
     def visible_tokens(self, normalised: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
         """Drop all patches but the visible ones, as MAE does, and return the features and the visible patches' tokens.
 

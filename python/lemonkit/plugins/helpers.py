@@ -17,7 +17,7 @@ from lemonkit._io.images import (
     resize,
 )
 from lemonkit._io.mask_files import read_mask, read_mask_palette
-from lemonkit._io.options import Options
+from lemonkit._io.options import Options, added_option
 from lemonkit._io.phase_files import PHASE_NAMES, PhaseFile, parse_whole_number, read_phases
 from lemonkit._io.progress import ProgressBar, format_count, notice, progress_bar
 from lemonkit._io.tables import (

@@ -105,12 +105,14 @@ class Learner(CheckedSignatures, nn.Module, ABC):
         sample_info: The video, case and time of each sample in the views. The trainer sets it before each `forward`.
         cache: Serves what a frozen network makes of a view. The trainer sets one that stores, where that saves time.
         calibration_samples: How many samples `calibrate` wants.
+        training_steps: The length of the training, for schedules in steps. The trainer sets it after `build`.
     """
 
     student: Encoder
     sample_info: SampleInfo
     cache = OutputCache()
     calibration_samples = 0
+    training_steps = 1
 
     def calibrate(self, batches: Iterable[Sequence[Tensor]]) -> None:
         """Set its buffers and heads from the views of the first samples, before the first step.
@@ -128,6 +130,10 @@ class Learner(CheckedSignatures, nn.Module, ABC):
 
     def held(self, progress: float) -> Sequence[nn.Parameter]:
         """Return the parameters that are frozen for this step."""
+        return ()
+
+    def input_parameters(self) -> Sequence[nn.Parameter]:
+        """Return those of its parameters, such as a mask token, that train at the rate of the student's first layer."""
         return ()
 
     def after_step(self, progress: float) -> None:

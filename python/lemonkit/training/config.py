@@ -6,11 +6,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from lemonkit._io.options import Options
+from lemonkit._io.options import Options, added_option
 from lemonkit.plugins.backbones import Backbone
+from lemonkit.plugins.durations import Duration
 from lemonkit.plugins.training import Augmentation, Objective
 
 _Fraction = Annotated[float, Field(ge=0, lt=1)]
+# What one gradient norm is taken over: all parameters, the backbone and each head apart, or each tensor.
+ClipScope = Literal["all", "network", "tensor"]
 
 # These say how the work is done and not what comes of it, so they may change when a run resumes.
 RESUMABLE_OPTIONS = {
@@ -43,10 +46,13 @@ class TrainerOptions(Options):
     reference_batch_size: PositiveInt = 1
     layer_decay: float = Field(default=1.0, gt=0, le=1)
     patch_embedding_rate: NonNegativeFloat = 1.0
+    class_token_rate: PositiveFloat = added_option(1.0)
     weight_decay: NonNegativeFloat
     final_weight_decay: NonNegativeFloat | None = None
+    decay_layer_scale: bool = added_option(False)
     gradient_clip: PositiveFloat
-    warmup: _Fraction
+    clip_scope: ClipScope = added_option("all")
+    warmup: Duration[_Fraction]
     heads_first: _Fraction = 0.0
     frozen_layers: _Fraction = 0.0
     drop_path: _Fraction = 0.0

@@ -9,24 +9,25 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from lemonkit._io.files import locked
 from lemonkit._io.progress import notice, progress_bar
-from lemonkit._nn.collectives import full_tensor, mean_over_ranks
+from lemonkit._nn.collectives import mean_over_ranks
 from lemonkit._nn.devices import has_fast_bf16
 from lemonkit.errors import LemonError
 from lemonkit.plugins.backbones import Encoder
 from lemonkit.plugins.training import Learner
 from lemonkit.runs import BestCheckpoint, Run
 from lemonkit.training.checkpoint import Checkpointer
+from lemonkit.training.clipping import clip_gradients
 from lemonkit.training.config import TrainerOptions
 from lemonkit.training.data import Batch, BatchLoader, derive_seed
 from lemonkit.training.distributed import Rank, check_ranks, join_process_group, launch_ranks, on_sigterm, parallelise
 from lemonkit.training.model_selection import ModelSelector, ValidationCallbacks
 from lemonkit.training.monitoring import MetricsLogger, write_contact_sheet
-from lemonkit.training.optim import apply_schedules, build_optimiser, freeze_first_layers, layerwise_lr_scales
+from lemonkit.training.optim import apply_schedules, build_optimiser, freeze_first_layers, parameter_scales
 from lemonkit.training.output_cache import open_output_cache
 
 
@@ -131,14 +132,15 @@ class Trainer:
         if options.drop_path:
             encoder.drop_paths(options.drop_path)
         self.learner = job.build_learner(encoder)
+        self.learner.training_steps = job.steps
         freeze_first_layers(self.learner.student, options.frozen_layers)
         self.learner.train()
         self.learner.cache = open_output_cache(run.output_cache, job.cache_gigabytes, options, rank)
         if self.learner.calibration_samples:
             self._calibrate()
-        lr_scales = layerwise_lr_scales(self.learner, options)
+        scales = parameter_scales(self.learner, options)
         self.model = parallelise(self.learner, options, rank)
-        self.optimiser = build_optimiser(self.learner, lr_scales, options)
+        self.optimiser = build_optimiser(self.learner, scales)
 
         self.checkpointer = Checkpointer(run.checkpoints, self.learner, self.optimiser, rank)
         self.logger = MetricsLogger(run, job.steps, rank)
@@ -177,7 +179,7 @@ class Trainer:
         progress = (step + 0.5) / self.job.steps
         # Masks and stochastic depth then repeat after a resume.
         torch.manual_seed(derive_seed(self.job.seed, step, self.rank.index + 1))
-        learning_rate = apply_schedules(self.optimiser, progress, self.options)
+        learning_rate = apply_schedules(self.optimiser, progress, self.job.steps, self.options)
         metrics = self._accumulate_gradients(batch, progress)
         metrics["gradient_norm"] = self._clip_gradients(progress)
         self.optimiser.step()
@@ -249,7 +251,7 @@ class Trainer:
         """Discard the gradients of parameters that are frozen for this step, clip the others, and return their norm."""
         for parameter in self.learner.held(progress):
             parameter.grad = None
-        return full_tensor(nn.utils.clip_grad_norm_(self.learner.parameters(), self.options.gradient_clip))
+        return clip_gradients(self.learner, self.options.gradient_clip, self.options.clip_scope)
 
     def _check_finite(self, metrics: dict[str, float]) -> None:
         """Stop at a metric that is not finite, before a checkpoint can keep its cause."""

@@ -17,7 +17,7 @@ def build_learner(**options):
 
 def test_the_teachers_temperature_and_momentum_follow_their_schedules():
     objective = Objective.create("dino", {"final_teacher_temperature": 0.07})
-    temperatures = [objective.teacher_temperature_at(progress) for progress in (0, 0.15, 0.9)]
+    temperatures = [objective.teacher_temperature_at(progress, 100) for progress in (0, 0.15, 0.9)]
     assert temperatures == pytest.approx([0.04, 0.055, 0.07])
     assert [objective.ema_momentum_at(progress) for progress in (0, 0.5, 1)] == pytest.approx([0.996, 0.998, 1])
 

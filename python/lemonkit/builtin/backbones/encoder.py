@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from timm.models import Hiera, VisionTransformer, group_parameters
 from timm.models.hieradet_sam2 import HieraDet
 from torch import Tensor, nn
 
+from lemonkit.builtin.backbones.packed.convnext import PackedConvNeXtBlock, pack_convnext, run_convnext
+from lemonkit.builtin.backbones.packed.vit import PackedVitBlock, pack_vit, run_vit
 from lemonkit.builtin.backbones.timm_models import PLAIN_RELU
 from lemonkit.plugins import (
     CONFIG_FILE,
@@ -33,7 +36,7 @@ _INHERITED_KEYS = ("fixed_input_size", "interpolation", "mean", "std", "first_co
 
 
 class StochasticDepth(nn.Module):
-    """Drops a residual branch for random samples in training (Huang et al. 2016).
+    """Drops a residual branch for random samples in training (Huang et al. 2016), in a block that is not packed.
 
     Unlike in timm's DropPath, the rate is a tensor, so that blocks with different rates share their compiled code.
     """
@@ -75,6 +78,8 @@ class TimmEncoder(Encoder):
             self.patch_size = embedding.patch_size[0]
             # Rotary and relative positions, as in EVA and BEiT, are applied to the whole grid in every block.
             self.can_drop_patches = isinstance(model, VisionTransformer)
+        self._is_packed_vit = self.patch_size is not None and pack_vit(model)
+        self._is_packed_convnext = pack_convnext(model)
 
         has_fixed_size = config.get("fixed_input_size") and "dynamic_img_size" not in model_args
         if has_fixed_size and size != config["input_size"][-1]:
@@ -107,11 +112,30 @@ class TimmEncoder(Encoder):
             return self._features_and_patch_tokens(normalised)
 
         def mask_patches(_module: nn.Module, _inputs: object, patches: Tensor) -> Tensor:
-            # A model of dynamic size embeds to a grid, and any other to a sequence.
-            return hide(patches.flatten(1, -2)).reshape(patches.shape)
+            return _hide_embedded(hide, patches)
 
         with self.model.patch_embed.register_forward_hook(mask_patches):
             return self._features_and_patch_tokens(normalised)
+
+    def features_of_crops(self, crops: Sequence[Tensor]) -> Tensor:
+        """Return the features of crops of several sizes, from one pass if the blocks are packed."""
+        if self._is_packed_vit:
+            features, _ = run_vit(self.model, self._inputs(crops), patches=None, hide=None)
+            return features
+        if self._is_packed_convnext:
+            return run_convnext(self.model, self._inputs(crops))
+        return super().features_of_crops(crops)
+
+    def tokens_of_crops(
+        self, crops: Sequence[Tensor], patches: Tensor, hide: Callable[[Tensor], Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Return the features and some patch tokens. A packed ViT's last block computes no other tokens."""
+        if not self._is_packed_vit:
+            return super().tokens_of_crops(crops, patches, hide)
+        return run_vit(self.model, self._inputs(crops), patches, partial(_hide_embedded, hide) if hide else None)
+
+    def _inputs(self, crops: Sequence[Tensor]) -> list[Tensor]:
+        return [_channels_last(self.normalise(batch)) for batch in crops]
 
     def visible_tokens(self, normalised: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
         """Return a plain ViT's features and visible tokens, dropping the others once their positions are added."""
@@ -235,8 +259,11 @@ class TimmEncoder(Encoder):
             super().drop_paths(rate)
         for depth, block in enumerate(blocks):
             block_rate = rate if self._is_vit else rate * depth / max(len(blocks) - 1, 1)
-            for name in _drop_path_attributes(block):
-                setattr(block, name, StochasticDepth(block_rate))
+            if isinstance(block, PackedVitBlock | PackedConvNeXtBlock):
+                block.drop_rate = block_rate
+            else:
+                for name in _drop_path_attributes(block):
+                    setattr(block, name, StochasticDepth(block_rate))
 
     def export(self, folder: Path) -> None:
         """Write a folder that plain timm loads as `local-dir:FOLDER`."""
@@ -264,6 +291,11 @@ class TimmEncoder(Encoder):
 
 def _are_frozen(parameters: Iterable[nn.Parameter]) -> bool:
     return not any(parameter.requires_grad for parameter in parameters)
+
+
+def _hide_embedded(hide: Callable[[Tensor], Tensor], patches: Tensor) -> Tensor:
+    """Apply `hide`, which takes a sequence, to embedded patches. A model of dynamic size has them in a grid."""
+    return hide(patches.flatten(1, -2)).reshape(patches.shape)
 
 
 def _channels_last(images: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from pydantic import Field
 
+from lemonkit.builtin.backbones.dinov2_models import initialise_as_dinov2, is_dinov2_vit, swiglu_variant
 from lemonkit.builtin.backbones.encoder import TimmEncoder
 from lemonkit.builtin.backbones.timm_models import (
     DEFAULT_SIZE,
@@ -27,6 +28,7 @@ from lemonkit.plugins import (
     Backbone,
     Encoder,
     LemonError,
+    added_option,
     content_key,
     create_pretrained_timm_model,
     explain_download_errors,
@@ -217,12 +219,16 @@ class RandomBackbone(_TimmPreset):
     `model` is a name in timm's registry.
     `size` is the side of the input, in pixels.
     `pooling` makes a ViT's features its class "token" or the "avg" of its patch tokens, in place of its usual ones.
+    Two options apply to DINOv2's architectures alone. `dinov2_init` draws the weights as DINOv2's code does, and
+    `swiglu` gives a smaller ViT the SwiGLU layers of ViT-g.
     """
 
     trial_options = MappingProxyType({"model": "test_convnext"})
     model: str
     size: int = Field(default=DEFAULT_SIZE, ge=16, le=2048)
     pooling: Pooling | None = None
+    dinov2_init: bool = added_option(False)
+    swiglu: bool = added_option(False)
 
     @property
     def starts_random(self) -> bool:
@@ -233,8 +239,28 @@ class RandomBackbone(_TimmPreset):
         """Return the options, with the pooling only if it is not timm's."""
         return _with_pooling(super().settings(), self._timm_backbone().pooling_override())
 
+    def load(self) -> Encoder:
+        """Build timm's model, or DINOv2's version of it."""
+        backbone = self._timm_backbone()
+        if not is_dinov2_vit(self.model):
+            return backbone.load()
+        architecture, model_args = swiglu_variant(self.model) if self.swiglu else (self.model, {})
+        model_args |= size_and_pooling_args(architecture, model_args, self.size, self.pooling)
+        model = timm.create_model(architecture, num_classes=0, **model_args)
+        if self.dinov2_init:
+            initialise_as_dinov2(model)
+        return TimmEncoder(model, self.size, model_args, pretrained=False)
+
+    def outline(self) -> Encoder:
+        """Build the model on the meta device."""
+        if not is_dinov2_vit(self.model):
+            return super().outline()
+        with torch.device("meta"):
+            return self.load()
+
     def _timm_backbone(self) -> TimmBackbone:
-        return TimmBackbone.parse(self.model_dump() | {"pretrained": False}, "backbone.random.")
+        options = self.model_dump(include={"model", "size", "pooling"})
+        return TimmBackbone.parse(options | {"pretrained": False}, "backbone.random.")
 
 
 class _DinoV2(_TimmPreset):

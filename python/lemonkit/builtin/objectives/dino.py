@@ -9,7 +9,7 @@ import copy
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -20,9 +20,10 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from lemonkit.builtin.objectives.losses.centering import Centering, EmaCentering, SinkhornKnopp
 from lemonkit.builtin.objectives.losses.dino import DinoLoss
 from lemonkit.builtin.objectives.losses.koleo import koleo_loss
-from lemonkit.plugins import Encoder, Learner, Objective
+from lemonkit.plugins import Duration, Encoder, Learner, Objective, added_option, fraction_of_steps
 
 _Module = TypeVar("_Module", bound=nn.Module)
+HeldDuration = Duration[Annotated[float, Field(ge=0, le=1)]]
 
 GLOBAL_VIEWS = 2
 # The teacher has collapsed if its output for a frame is within this many nats of its mean over the batch.
@@ -37,7 +38,9 @@ class Dino(Objective):
     `koleo` weighs the KoLeo regulariser. `anchor` weighs a term that holds the features near those of pretrained
     starting weights, and is logged as `drift`. `temperature_warmup` is the fraction of the steps over which the
     teacher's temperature moves to its final value, and `prototypes_held` the fraction for which the head's last layer
-    is frozen.
+    is frozen. Either may be a number of steps instead, as in `{ steps = 1250, at_most = 0.01 }`. `learn_gains` lets
+    each prototype's length learn. `teacher_drop_path` leaves the teacher in training mode, with the student's
+    stochastic depth.
     """
 
     balancing: Literal["centring", "sinkhorn"] = "centring"
@@ -47,11 +50,13 @@ class Dino(Objective):
     student_temperature: PositiveFloat = 0.1
     teacher_temperature: PositiveFloat = 0.04
     final_teacher_temperature: PositiveFloat | None = None
-    temperature_warmup: float = Field(0.3, gt=0, le=1)
+    temperature_warmup: Duration[Annotated[float, Field(gt=0, le=1)]] = 0.3
     momentum: float = Field(0.996, ge=0, le=1)
     centre_momentum: float = Field(0.9, ge=0, le=1)
     warm_centre: bool = True
-    prototypes_held: float = Field(0.0, ge=0, le=1)
+    prototypes_held: HeldDuration = 0.0
+    learn_gains: bool = added_option(False)
+    teacher_drop_path: bool = added_option(False)
     koleo: NonNegativeFloat = 0.0
     anchor: NonNegativeFloat = 0.0
 
@@ -65,12 +70,15 @@ class Dino(Objective):
             return SinkhornKnopp()
         return EmaCentering(self.prototypes, self.centre_momentum, self.warm_centre)
 
-    def teacher_temperature_at(self, progress: float) -> float:
+    def teacher_temperature_at(self, progress: float, total_steps: int) -> float:
         """Return the teacher's temperature, which moves linearly to its final value."""
         if self.final_teacher_temperature is None:
             return self.teacher_temperature
+        warmup = fraction_of_steps(self.temperature_warmup, total_steps)
+        if progress >= warmup:
+            return self.final_teacher_temperature
         rise = self.final_teacher_temperature - self.teacher_temperature
-        return self.teacher_temperature + rise * min(progress / self.temperature_warmup, 1)
+        return self.teacher_temperature + rise * progress / warmup
 
     def ema_momentum_at(self, progress: float) -> float:
         """Return the momentum of the teacher's EMA, which rises to 1 on a cosine."""
@@ -78,32 +86,33 @@ class Dino(Objective):
 
 
 class DinoHead(nn.Module):
-    """The projection head: an MLP, L2 normalisation, and a weight-normalised layer of prototypes with a gain of 1."""
+    """The projection head: an MLP, L2 normalisation, and a weight-normalised layer of prototypes."""
 
-    def __init__(self, dimensions: int, options: Dino) -> None:
+    def __init__(self, dimensions: int, bottleneck: int, options: Dino) -> None:
         super().__init__()
         self.projection = nn.Sequential(
             nn.Linear(dimensions, options.hidden),
             nn.GELU(),
             nn.Linear(options.hidden, options.hidden),
             nn.GELU(),
-            nn.Linear(options.hidden, options.bottleneck),
+            nn.Linear(options.hidden, bottleneck),
         )
         for layer in self.projection:
             if isinstance(layer, nn.Linear):
                 nn.init.trunc_normal_(layer.weight, std=0.02)
                 nn.init.zeros_(layer.bias)
-        self.prototypes = nn.Parameter(torch.randn(options.prototypes, options.bottleneck) / options.bottleneck**0.5)
+        self.prototypes = nn.Parameter(torch.randn(options.prototypes, bottleneck) / bottleneck**0.5)
+        # As a column they get weight decay, like DINOv2's.
+        self.gains = nn.Parameter(torch.ones(options.prototypes, 1)) if options.learn_gains else None
 
-    def forward(self, features: Tensor) -> Tensor:
-        """Return the logits, which are the cosines between the projected features and the prototypes."""
-        projected = functional.normalize(self.projection(features), dim=-1)
-        inverse_norms: Tensor = torch.linalg.vector_norm(self.prototypes, dim=-1).reciprocal()
-        # Either the logits or the prototypes can be scaled. Both may be large, so take the smaller.
-        feature_count = projected.shape[:-1].numel()
-        if feature_count < projected.shape[-1]:
-            return functional.linear(projected, self.prototypes) * inverse_norms
-        return functional.linear(projected, self.prototypes * inverse_norms[:, None])
+    def forward(self, *feature_sets: Tensor) -> list[Tensor]:
+        """Return each set's logits: the cosines between its projected features and the prototypes, times any gains."""
+        scales = torch.linalg.vector_norm(self.prototypes, dim=-1, keepdim=True).reciprocal()
+        if self.gains is not None:
+            scales = scales * self.gains
+        weight = self.prototypes * scales
+        projected = [functional.normalize(self.projection(features), dim=-1) for features in feature_sets]
+        return [functional.linear(features, weight) for features in projected]
 
 
 class DinoLearner(Learner):
@@ -119,7 +128,7 @@ class DinoLearner(Learner):
         super().__init__()
         self.options = options
         self.student = encoder
-        self.student_head = DinoHead(encoder.dimensions, options)
+        self.student_head = DinoHead(encoder.dimensions, options.bottleneck, options)
         self.teacher = frozen_copy(self.student)
         self.teacher_head = frozen_copy(self.student_head)
         self.start = frozen_copy(encoder) if options.anchor and encoder.pretrained else None
@@ -133,22 +142,24 @@ class DinoLearner(Learner):
     def forward(self, views: Sequence[Tensor], progress: float) -> dict[str, Tensor]:
         """Give the teacher the global views and the student all views, and return the loss and its terms."""
         with torch.no_grad():
-            teacher_logits = self.teacher_head(encode_views(self.teacher, views[:GLOBAL_VIEWS]))
+            [teacher_logits] = self.teacher_head(encode_views(self.teacher, views[:GLOBAL_VIEWS]))
             teacher_probabilities = self.targets(teacher_logits, self.teacher_temperature(progress))
             del teacher_logits  # they are large, and the student's pass needs the memory
         student_features = encode_views(self.student, views)
-        return self.image_level_terms(views, student_features, teacher_probabilities)
+        [student_logits] = self.student_head(student_features)
+        return self.image_level_terms(views, student_features, student_logits, teacher_probabilities)
 
     def teacher_temperature(self, progress: float) -> Tensor:
         """Return the temperature as a tensor, so that its schedule compiles nothing anew."""
-        return torch.full((), self.options.teacher_temperature_at(progress), device=self.student.mean.device)
+        temperature = self.options.teacher_temperature_at(progress, self.training_steps)
+        return torch.full((), temperature, device=self.student.mean.device)
 
     def image_level_terms(
-        self, views: Sequence[Tensor], student_features: Tensor, teacher_probabilities: Tensor
+        self, views: Sequence[Tensor], student_features: Tensor, student_logits: Tensor, teacher_probabilities: Tensor
     ) -> dict[str, Tensor]:
         """Return the weighted sum of the DINO, KoLeo and anchor losses, each of them, and the teacher's entropies."""
         global_features = student_features[:GLOBAL_VIEWS]
-        terms = {"dino": self.dino_loss(self.student_head(student_features), teacher_probabilities)}
+        terms = {"dino": self.dino_loss(student_logits, teacher_probabilities)}
         loss = terms["dino"]
         if self.options.koleo and len(views[0]) > 1:
             terms["koleo"] = koleo_loss(global_features)
@@ -171,10 +182,11 @@ class DinoLearner(Learner):
         self.targets.after_step()
 
     def held(self, progress: float) -> Sequence[nn.Parameter]:
-        """Freeze the student's prototypes for the first steps."""
-        if progress >= self.options.prototypes_held:
+        """Freeze the student's prototypes and their gains for the first steps."""
+        if progress >= fraction_of_steps(self.options.prototypes_held, self.training_steps):
             return []
-        return [student.prototypes for _, student in self.ema_pairs if isinstance(student, DinoHead)]
+        heads = [student for _, student in self.ema_pairs if isinstance(student, DinoHead)]
+        return [parameter for head in heads for parameter in head.parameters(recurse=False)]
 
     def collapse(self, terms: Mapping[str, float]) -> str | None:
         """Report a teacher that gives all frames one output. Its entropies then meet, at 0 or at log(prototypes)."""
@@ -188,11 +200,11 @@ class DinoLearner(Learner):
         return f"the teacher gives every frame the same few prototypes; {remedy}"
 
     def train(self, mode: bool = True) -> Self:
-        """Set the student's mode. The teacher stays in eval mode, apart from any batch norms."""
+        """Set the student's mode. Unless it drops paths, the teacher stays in eval mode, apart from batch norms."""
         super().train(mode)
         if self.start is not None:
             self.start.eval()
-        self.teacher.eval()
+        self.teacher.train(mode and self.options.teacher_drop_path)
         # As in DINO, the teacher normalises by its batches. Running statistics lag behind, and it would collapse.
         for module in self.teacher.modules():
             if getattr(module, "track_running_stats", False):
@@ -202,7 +214,7 @@ class DinoLearner(Learner):
     def compile_parts(self) -> None:
         """Compile the blocks, and the passes over the prototypes' logits."""
         super().compile_parts()
-        self.dino_loss.compile(dynamic=False)
+        self.dino_loss.cross_entropy.kernel.compile(dynamic=False)
         self.targets.compile_kernels()
 
     def result(self) -> Encoder:
@@ -216,8 +228,10 @@ def frozen_copy(module: _Module) -> _Module:
 
 
 def encode_views(encoder: Encoder, views: Sequence[Tensor]) -> Tensor:
-    """Return views x batch x dimensions features. Consecutive views of one size share a forward pass."""
-    features = []
-    for _, same_size in itertools.groupby(views, key=lambda view: view.shape):
-        features.append(encoder(torch.cat(list(same_size))))
-    return torch.cat(features).reshape(len(views), len(views[0]), -1)
+    """Return views x batch x dimensions features."""
+    return encoder.features_of_crops(join_by_size(views)).reshape(len(views), len(views[0]), -1)
+
+
+def join_by_size(views: Sequence[Tensor]) -> list[Tensor]:
+    """Join each run of views of one size into one batch."""
+    return [torch.cat(list(same_size)) for _, same_size in itertools.groupby(views, key=lambda view: view.shape)]

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import PositiveInt
 
 import lemon_core as lc
-from lemonkit.plugins import CandidateFrames, LemonError, Selection, SelectionStrategy, progress_bar
+from lemonkit.plugins import CandidateFrames, LemonError, Selection, SelectionStrategy, added_option, progress_bar
 
 
 class HierarchicalKMeans(SelectionStrategy):
@@ -16,16 +16,20 @@ class HierarchicalKMeans(SelectionStrategy):
     Attributes:
         levels: The number of clusters at each level, finest first. By default they follow the number of frames.
         pick: Whether a cluster of the finest level gives random frames, or those closest to its centroid.
+        iterations: The most iterations of each k-means.
     """
 
     levels: list[PositiveInt] | None = None
     pick: Literal["random", "closest"] = "random"
+    iterations: PositiveInt = added_option(15)
 
     def select(self, candidates: CandidateFrames, count: int, seed: int) -> Selection:
         """Return a balanced sample, with each frame's cluster at the coarsest and the finest level."""
         with progress_bar("Clustering", 1) as bar:
             try:
-                hierarchy = lc.hierarchical_kmeans(candidates.embeddings, self.levels, seed, progress=bar.move_to)
+                hierarchy = lc.hierarchical_kmeans(
+                    candidates.embeddings, self.levels, seed, iterations=self.iterations, progress=bar.move_to
+                )
             except ValueError as error:
                 raise LemonError(f"curate.select.levels: {error}") from None
         rows = hierarchy.sample(count, seed, self.pick)

@@ -6,6 +6,8 @@ import torch
 from lemonkit.builtin.objectives.losses.centering import EmaCentering, SinkhornKnopp
 from loss_checks import TEACHER_TEMPERATURE, random_logits
 
+pytestmark = pytest.mark.usefixtures("chunk_size")
+
 
 @pytest.mark.parametrize("shared_logit", [0, 20])
 def test_sinkhorn_knopp_equals_the_plain_iteration_even_where_fp32_would_overflow(shared_logit):

@@ -18,7 +18,7 @@ def test_three_steps_with_an_ema_centre(views):
     for step in range(3):
         student = random_logits(views, 3, 7, seed=step)
         teacher = random_logits(2, 3, 7, seed=10 + step).detach()
-        loss = DinoLoss(0.1)(student, centering(teacher, TEACHER_TEMPERATURE))
+        loss = DinoLoss(0.1)(student.clone(), centering(teacher, TEACHER_TEMPERATURE))
         centering.after_step()
 
         probabilities = ((teacher - centre) / 0.04).softmax(-1)
@@ -35,6 +35,6 @@ def test_it_is_computed_in_fp32_under_autocast():
     student = random_logits(4, 3, 500).bfloat16()
     teacher = random_logits(2, 3, 500, seed=1).detach().bfloat16()
     with torch.autocast("cpu", torch.bfloat16):
-        under_autocast = DinoLoss(0.1)(student, SinkhornKnopp()(teacher, TEACHER_TEMPERATURE))
+        under_autocast = DinoLoss(0.1)(student.clone(), SinkhornKnopp()(teacher, TEACHER_TEMPERATURE))
     in_fp32 = DinoLoss(0.1)(student.float(), SinkhornKnopp()(teacher.float(), TEACHER_TEMPERATURE))
     assert torch.equal(under_autocast, in_fp32)

@@ -15,12 +15,13 @@ def seeded_masks(images, grid):
     return draw_block_masks(images, grid, 0.5, (0.1, 0.5), torch.device("cpu"))
 
 
+@pytest.mark.usefixtures("chunk_size")
 def test_the_loss_is_a_mean_within_each_image_and_then_over_all_images():
     masks = seeded_masks(6, (4, 5))
     student = random_logits(6, 20, 7)
     teacher = random_logits(6, 20, 7, seed=1).detach()
-    probabilities = EmaCentering(7, 0.9, warm=False)(masks.select(teacher), TEACHER_TEMPERATURE)
-    loss = IbotLoss(0.1)(masks.select(student), probabilities, masks.weights)
+    probabilities = EmaCentering(7, 0.9, warm=False).in_chunks(teacher[masks.is_masked], TEACHER_TEMPERATURE)
+    loss = IbotLoss(0.1)(student[masks.is_masked], probabilities, masks.weights)
 
     reference = 0
     for image, is_masked in enumerate(masks.is_masked):

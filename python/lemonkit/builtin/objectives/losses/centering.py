@@ -7,10 +7,13 @@ from Oquab et al. 2024, "DINOv2: Learning Robust Visual Features without Supervi
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
 
+from lemonkit.builtin.objectives.losses.cross_entropy import rows_per_chunk
 from lemonkit.plugins import gather_from_ranks
 
 SINKHORN_ITERATIONS = 3
@@ -25,13 +28,17 @@ class Centering(nn.Module, ABC):
 
     def forward(self, logits: Tensor, temperature: Tensor) -> Tensor:
         """Return the teacher's probabilities for logits of any shape that ends in the prototypes."""
-        samples = logits.flatten(0, -2)
-        probabilities: Tensor = self.softmax(samples, temperature, self.offsets(samples, temperature))
-        return probabilities.view(logits.shape)
+        return torch.cat(list(self.in_chunks(logits.flatten(0, -2), temperature))).view(logits.shape)
+
+    def in_chunks(self, logits: Tensor, temperature: Tensor) -> Iterator[Tensor]:
+        """Return the probabilities of samples x prototypes logits, a few rows at a time, each made when it is read."""
+        chunks = logits.split(rows_per_chunk(logits))
+        offsets = self.offsets(chunks, temperature)
+        return (self.softmax(chunk, temperature, offsets) for chunk in chunks)
 
     @abstractmethod
-    def offsets(self, logits: Tensor, temperature: Tensor) -> Tensor:
-        """Return what to subtract from each prototype, given samples x prototypes logits, after the temperature."""
+    def offsets(self, chunks: Sequence[Tensor], temperature: Tensor) -> Tensor:
+        """Return what to subtract from each prototype after the temperature, given all the chunks of logits."""
 
     def after_step(self) -> None:
         """Update any state, once for each optimiser step."""
@@ -58,9 +65,10 @@ class EmaCentering(Centering):
         # NaN marks a warm centre that has seen no batch yet.
         self.register_buffer("centre", torch.full((prototypes,), math.nan if warm else 0.0))
 
-    def offsets(self, logits: Tensor, temperature: Tensor) -> Tensor:
+    def offsets(self, chunks: Sequence[Tensor], temperature: Tensor) -> Tensor:
         """Return the centre, and note the mean of these logits for its next update."""
-        mean = gather_from_ranks(logits.mean(0, dtype=torch.float32)).mean(0)
+        total = reduce(torch.add, (chunk.sum(0, dtype=torch.float32) for chunk in chunks))
+        mean = gather_from_ranks(total / sum(map(len, chunks))).mean(0)
         self._microbatch_means.append(mean)
         self.centre.copy_(torch.where(self.centre.isnan(), mean, self.centre))
         return self.centre / temperature
@@ -78,15 +86,14 @@ class SinkhornKnopp(Centering):
         super().__init__()
         self.log_mass = _LogMass()
 
-    def offsets(self, logits: Tensor, temperature: Tensor) -> Tensor:
+    def offsets(self, chunks: Sequence[Tensor], temperature: Tensor) -> Tensor:
         """Normalise prototypes and samples in turn. The softmax that follows is the samples' last normalisation."""
-        sample_offsets = torch.zeros(len(logits), 1, device=logits.device)
-        for iteration in range(1, SINKHORN_ITERATIONS + 1):
-            on_this_rank = self.log_mass(logits, temperature, sample_offsets, 0)
-            prototype_offsets = gather_from_ranks(on_this_rank).logsumexp(0)
-            if iteration < SINKHORN_ITERATIONS:
-                sample_offsets = self.log_mass(logits, temperature, prototype_offsets, 1)
-        return prototype_offsets
+        offsets = None
+        for _ in range(SINKHORN_ITERATIONS):
+            on_this_rank = reduce(torch.logaddexp, (self.log_mass(chunk, temperature, offsets) for chunk in chunks))
+            offsets = gather_from_ranks(on_this_rank).logsumexp(0)
+        assert offsets is not None
+        return offsets
 
 
 class _SharpenedSoftmax(nn.Module):
@@ -96,6 +103,9 @@ class _SharpenedSoftmax(nn.Module):
 
 
 class _LogMass(nn.Module):
-    def forward(self, logits: Tensor, temperature: Tensor, offsets: Tensor, dim: int) -> Tensor:
-        """Return the log of the total mass of the sharpened and offset logits along a dimension."""
-        return (logits.float() / temperature - offsets).logsumexp(dim, keepdim=True)
+    def forward(self, logits: Tensor, temperature: Tensor, offsets: Tensor | None) -> Tensor:
+        """Return the log of each prototype's mass, once each sample is normalised under any earlier offsets."""
+        sharpened = logits.float() / temperature
+        if offsets is not None:
+            sharpened = sharpened - (sharpened - offsets).logsumexp(1, keepdim=True)
+        return sharpened.logsumexp(0)

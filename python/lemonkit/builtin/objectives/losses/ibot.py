@@ -4,10 +4,13 @@ Zhou et al. 2022, "iBOT: Image BERT Pre-Training with Online Tokenizer", section
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from lemonkit.builtin.objectives.losses.cross_entropy import CrossEntropy, rows_per_chunk
 
 _BLOCKS_PER_IMAGE = 24  # the first few usually cover as many patches as are needed
 _MIN_BLOCK_PATCHES = 4
@@ -19,13 +22,17 @@ class IbotLoss(nn.Module):
 
     def __init__(self, student_temperature: float) -> None:
         super().__init__()
-        self.student_temperature = student_temperature
+        self.cross_entropy = CrossEntropy(student_temperature)
 
-    def forward(self, student_logits: Tensor, teacher_probabilities: Tensor, weights: Tensor) -> Tensor:
-        """Return the loss. The first two are masked patches x prototypes, and `weights` are those of `PatchMasks`."""
-        log_probabilities = (student_logits.float() / self.student_temperature).log_softmax(-1)
-        cross_entropies = -(teacher_probabilities * log_probabilities).sum(-1)
-        return (cross_entropies * weights).sum()
+    def forward(self, student_logits: Tensor, teacher_probabilities: Iterable[Tensor], weights: Tensor) -> Tensor:
+        """Return the loss, and overwrite the logits, which are masked patches x prototypes.
+
+        The probabilities come in chunks, as from `Centering.in_chunks`, and `weights` are those of `PatchMasks`.
+        """
+        chunks = zip(teacher_probabilities, weights.split(rows_per_chunk(student_logits)), strict=True)
+        targets = (probabilities * their_weights[:, None] for probabilities, their_weights in chunks)
+        loss: Tensor = self.cross_entropy(student_logits, targets)
+        return loss
 
 
 class PatchMasks(NamedTuple):
@@ -40,10 +47,6 @@ class PatchMasks(NamedTuple):
     is_masked: Tensor
     indices: Tensor
     weights: Tensor
-
-    def select(self, tokens: Tensor) -> Tensor:
-        """Return the masked ones of images x patches x dimensions tokens."""
-        return tokens.flatten(0, 1).index_select(0, self.indices)
 
 
 def draw_block_masks(
