@@ -183,11 +183,13 @@ def test_the_cache_saves_work_and_changes_no_result(small_dataset, tmp_path, fra
 @pytest.mark.slow
 @pytest.mark.parametrize("student", ["timm:test_vit", "timm:test_convnext"])
 def test_bf16_trains_as_fp32_does(small_dataset, tmp_path, student):
-    in_fp32 = pretrain(small_dataset, tmp_path, CACHED_DISTILLATION, backbone=student)
-    in_bf16 = pretrain(small_dataset, tmp_path, CACHED_DISTILLATION, backbone=student, precision="bf16")
+    """Beyond its first components, a random teacher's tokens vary by less than bf16's rounding."""
+    settings = CACHED_DISTILLATION | {"objective.distillation.dimensions": 8}
+    in_fp32 = pretrain(small_dataset, tmp_path, settings, backbone=student)
+    in_bf16 = pretrain(small_dataset, tmp_path, settings, backbone=student, precision="bf16")
     assert losses(in_bf16) != losses(in_fp32)
     token_losses = [[entry["tokens"] for entry in run.metrics()] for run in (in_bf16, in_fp32)]
-    assert token_losses[0] == pytest.approx(token_losses[1], rel=0.1)
+    assert token_losses[0] == pytest.approx(token_losses[1], rel=0.05)
 
 
 @pytest.mark.slow
