@@ -30,6 +30,7 @@ TINY_TRAINING = TINY_BACKBONE | {
     "objective.dino": TINY_HEAD | TINY_TEACHER,
     "objective.dinov2": TINY_HEAD | TINY_TEACHER | {"final_teacher_temperature": 0.07},
     "pretrain.precision": "fp32",
+    "pretrain.checkpoint_minutes": 0,  # so short a training would otherwise have no checkpoint
     "augmentation.multicrop": TINY_VIEWS | {"hue": 0.1},
     "augmentation.lemonfm": TINY_VIEWS,
 }
@@ -86,7 +87,15 @@ def lemon(*arguments, exit_code=0):
 def error_of(*arguments):
     """Run a command that must fail, and return its one line of error."""
     result = lemon(*arguments, exit_code=1)
-    notices = "Skipped", "Ignored", "Found ", "  case ", "If these are not the patients", "The method is"
+    notices = (
+        "Skipped",
+        "Ignored",
+        "Found ",
+        "  case ",
+        "If these are not the patients",
+        "The method is",
+        "Training took",
+    )
     [line] = [line for line in result.stderr.splitlines() if not line.startswith(notices)]
     return line
 
@@ -107,4 +116,4 @@ def files_of(folder):
 
 
 def _is_incidental(path):
-    return path.name.endswith(".lock") or path.parent.name in ("runs", "tensorboard")
+    return path.name.endswith((".lock", "timings.json")) or path.parent.name in ("runs", "tensorboard")

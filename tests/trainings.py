@@ -59,7 +59,7 @@ class ConstantRank:
         self.stop = stop
         self.calls = 0
 
-    def __call__(self, _encoder):
+    def __call__(self, _context):
         self.calls += 1
         if self.stop and self.calls == 2:
             os.kill(os.getpid(), signal.SIGTERM)

@@ -386,7 +386,7 @@ def pretrain_with(
         record_validation_cases(output, validation)
     if is_rank_0:
         _announce_method(recipe, selected)
-    callbacks = ValidationCallbacks(effective_rank_callback(dataset, recipe.evaluate.frame_pairs), validation)
+    callbacks = ValidationCallbacks(effective_rank_callback(dataset, recipe.evaluation()), validation)
     return pretrain_backbone(dataset, output, recipe.pretraining(), callbacks, recipe.device, earlier_runs)
 
 

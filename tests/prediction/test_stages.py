@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
+from lemonkit._io.prefetching import prefetched
 from lemonkit.builtin.filters.content.inside_fast import InsideFast
 from lemonkit.evaluation import logits_to_mask
 from lemonkit.prediction.masks import upsampled_mask
 from lemonkit.prediction.out_of_body import CausalJudge
 from lemonkit.prediction.overlay import COLOURS, MASK_OPACITY, blend_mask
-from lemonkit.prediction.threads import prefetched
 
 
 @pytest.mark.parametrize(("classes", "size"), [(2, (48, 85)), (13, (90, 50)), (5, (7, 7)), (3, (1, 5))])

@@ -45,8 +45,8 @@ def validation_options(folder):
 def test_the_backbone_is_the_best_candidate(small_dataset, start, tmp_path, ranks, scores, best_step):
     candidates = []
 
-    def effective_rank(encoder):
-        candidates.append({name: value.clone() for name, value in encoder.model.state_dict().items()})
+    def effective_rank(context):
+        candidates.append({name: value.clone() for name, value in context.encoder.model.state_dict().items()})
         return ranks[len(candidates) - 1]
 
     validation = None

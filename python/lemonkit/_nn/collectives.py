@@ -12,6 +12,7 @@ def gather_from_ranks(values: Tensor) -> Tensor:
     """Return every rank's tensor, stacked along a new first dimension. No gradient flows through it."""
     if not dist.is_initialized():
         return values.detach()[None]
+    values = values.detach().contiguous()  # as NCCL needs
     gathered = [torch.empty_like(values) for _ in range(dist.get_world_size())]
     dist.all_gather(gathered, values)
     return torch.stack(gathered)
@@ -53,13 +54,8 @@ def full_tensor(tensor: Tensor) -> Tensor:
     return gathered
 
 
-def copy_full_state(source: nn.Module, target: nn.Module | None) -> None:
-    """Copy the state of a module, which may be sharded, into a plain one. Ranks that need no copy pass None.
-
-    It gathers one tensor at a time, so that no device has to hold all of a sharded model.
-    """
-    target_state = {} if target is None else target.state_dict()
+def copy_full_state(source: nn.Module, target: nn.Module) -> None:
+    """Copy the state of a module, which may be sharded, into a plain one, gathering one tensor at a time."""
+    target_state = target.state_dict()
     for name, tensor in source.state_dict().items():
-        gathered = full_tensor(tensor)
-        if target is not None:
-            target_state[name].copy_(gathered)
+        target_state[name].copy_(full_tensor(tensor))

@@ -31,9 +31,8 @@ def command(dry_run: bool, as_json: bool, **arguments: Any) -> None:
     metrics = run.metrics()
     last = metrics[-1]
     if as_json:
-        printing.print_json(
-            {"backbone": run.backbone, "last": run.last, **printing.checkpoint_summary(run.choice), **last}
-        )
+        summary = {"backbone": run.backbone, "last": run.last, **printing.checkpoint_summary(run.choice)}
+        printing.print_json({**summary, "seconds": run.timings(), **last})
     else:
         click.echo(run.choice.reason)
         if "cross_video" in last:

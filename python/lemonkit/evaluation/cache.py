@@ -45,15 +45,18 @@ _UNUSED_PRETRAIN_OPTIONS = {
 
 @dataclass(frozen=True)
 class BackboneCache:
-    """The entries of one backbone, in a folder that all backbones use. `identity` covers weights and preprocessing."""
+    """The entries of one backbone, in a folder that all backbones use.
+
+    `identity` covers its weights, its preprocessing and its precision.
+    """
 
     folder: Path
     identity: str | None = None
 
     @classmethod
-    def of(cls, backbone: Backbone, seed: int, folder: Path) -> Self:
+    def of(cls, backbone: Backbone, seed: int, bf16: bool, folder: Path) -> Self:
         """Return a backbone's entries in a cache folder."""
-        return cls(folder, key_of(backbone.record(), weights_seed(backbone, seed)))
+        return cls(folder, key_of(backbone.record(), weights_seed(backbone, seed), *_precision_record(bf16)))
 
     def feature_files(self, images: ImageSource, rows: range, depths: Sequence[int]) -> list[Path]:
         """Return the file of some images' features, and then that of their feature maps at each depth."""
@@ -167,9 +170,9 @@ def backbone_key(backbone: Backbone, seed: int) -> str:
     return key_of(backbone.name, backbone.settings(), weights_seed(backbone, seed))
 
 
-def near_duplicates_file(folder: Path, dataset_fingerprint: str, test_images: ImageSource) -> Path:
+def near_duplicates_file(folder: Path, dataset_fingerprint: str, test_images: ImageSource, bf16: bool) -> Path:
     """Return the file that holds how many of some test images are in a data set."""
-    return folder / f"{key_of(dataset_fingerprint, _identify_all(test_images))}.npy"
+    return folder / f"{key_of(dataset_fingerprint, _identify_all(test_images), *_precision_record(bf16))}.npy"
 
 
 def validation_identity(
@@ -186,7 +189,15 @@ def validation_identity(
     primary_metrics = [setup.primary_metric for setup in setups]
     if not all(map(_is_original, primary_metrics)):
         identity["metrics"] = [metric.record() for metric in primary_metrics]
+    # As with `pretrain.precision`, "auto" is not resolved, so that a training may go on on another machine.
+    if evaluation.options.precision != "auto":
+        identity["precision"] = evaluation.options.precision
     return identity
+
+
+def _precision_record(bf16: bool) -> list[str]:
+    """Return what a key holds of the precision, which is nothing for fp32."""
+    return ["bf16"] if bf16 else []
 
 
 def _is_original(metric: Metric) -> bool:

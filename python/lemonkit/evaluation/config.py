@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from lemonkit._io.options import Options
+from lemonkit._nn.devices import Precision, infers_in_bf16
 from lemonkit.errors import LemonError, suggestion
 from lemonkit.plugins.evaluation import Head, LabelledImages, Segmentation, Task
 from lemonkit.plugins.media import installed_readers
@@ -30,6 +31,7 @@ class EvaluateOptions(Options):
     label_fraction: float = Field(gt=0, le=1)
     finetune: bool
     refit: bool = True
+    precision: Precision = "auto"
     map_cache_gib: NonNegativeFloat = 8
     resamples: int = Field(ge=100, le=100_000)
     frame_pairs: int = Field(ge=2, le=10_000)
@@ -108,6 +110,11 @@ class Evaluation:
     metrics: Sequence[Metric] = ()
     metric_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     readers: Sequence[Reader] = field(default_factory=installed_readers)
+
+    @property
+    def bf16(self) -> bool:
+        """Whether frozen backbones run in bf16."""
+        return infers_in_bf16(self.options.precision, self.device)
 
     def suits(self, data: LabelledImages) -> bool:
         """Return whether some head suits some task of a benchmark."""

@@ -131,7 +131,7 @@ def _evaluate_backbone(
     label = tested.label
     backbone = tested.backbone
     options = evaluation.options
-    extractor = FeatureExtractor.of_backbone(label, backbone, evaluation.device, evaluation.seed, cache_folder)
+    extractor = FeatureExtractor.of_backbone(label, backbone, evaluation, cache_folder)
     cache = ScoreCache(extractor.cache, data, evaluation)
     all_scores = []
     for setup in setups:
@@ -166,7 +166,7 @@ def _heads_to_store(
     """Refit a scored backbone's heads. Return the cache's scored and refitted heads, by their paths in the output."""
     data = benchmark.load()
     label = tested.label
-    extractor = FeatureExtractor.of_backbone(label, tested.backbone, evaluation.device, evaluation.seed, cache_folder)
+    extractor = FeatureExtractor.of_backbone(label, tested.backbone, evaluation, cache_folder)
     cache = ScoreCache(extractor.cache, data, evaluation)
     heads = {}
     for setup in setups:
@@ -194,7 +194,8 @@ def is_evaluated(
 ) -> bool:
     """Return whether the cache has all of a backbone's scores, and any refitted heads to store. Nothing is written."""
     data = benchmark.load()
-    cache = ScoreCache(BackboneCache.of(backbone, evaluation.seed, output / EVALUATION_FOLDER), data, evaluation)
+    backbone_cache = BackboneCache.of(backbone, evaluation.seed, evaluation.bf16, output / EVALUATION_FOLDER)
+    cache = ScoreCache(backbone_cache, data, evaluation)
     refitted = stores_heads and refits_heads(evaluation)
     return all(cache.has(setup, refitted) for setup in evaluation.task_setups(data))
 

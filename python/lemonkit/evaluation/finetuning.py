@@ -39,7 +39,15 @@ from lemonkit.plugins.evaluation import Head, LabelledImages, Rows, Segmentation
 from lemonkit.plugins.networks import Network
 from lemonkit.plugins.training import Learner
 from lemonkit.runs import Run
-from lemonkit.training import Batch, BatchLoader, TrainingJob, Validation, ValidationCallbacks, run_training
+from lemonkit.training import (
+    Batch,
+    BatchLoader,
+    TrainingJob,
+    Validation,
+    ValidationCallbacks,
+    ValidationContext,
+    run_training,
+)
 
 JPEG_QUALITY = 95
 MIN_CROP_SIDE = 0.85  # most of the image stays, since a tool that is cropped away would make its label wrong
@@ -77,7 +85,8 @@ def finetune(
 
     device = evaluation.device
     tuned_backbone = Backbone.named(str(run.backbone))
-    tuned_extractor = FeatureExtractor.of_backbone(extractor.label, tuned_backbone, device, 0, extractor.cache.folder)
+    cache_folder = extractor.cache.folder
+    tuned_extractor = FeatureExtractor.of_backbone(extractor.label, tuned_backbone, evaluation, cache_folder, seed=0)
     inputs = extract_head_inputs(tuned_extractor, data, setup, evaluation)
     chosen = {"step": run.choice.chosen.step, "validation": run.choice.chosen.validation}
     if not is_end_to_end:
@@ -109,7 +118,7 @@ def _train(
     """Train a backbone with a head, or go on from the last checkpoint."""
     options = evaluation.tuning
     images = _store_resized_images(BenchmarkImages(data.paths, data.times, evaluation.readers), extractor)
-    score = partial(_validate, setup, data.groups, images, fold.validation, extractor.cache.folder)
+    score = partial(_validate, setup, data.groups, images, fold.validation, evaluation.bf16)
     validation = Validation(name="benchmark's", identity=None, images=(), score=score)
     job = TrainingJob(
         build_encoder=partial(_build_model, backbone, setup, evaluation.seed),
@@ -147,6 +156,10 @@ class BackboneWithHead(Encoder):
         """Return the backbone's layers. The head's parameters are left out, so they get the head's learning rate."""
         return self.body.layers()
 
+    def blocks(self) -> list[nn.Module]:
+        """Return the backbone's blocks."""
+        return self.body.blocks()
+
     def export(self, folder: Path) -> None:
         """Export the backbone, with the head's weights beside it."""
         self.body.export(folder)
@@ -179,6 +192,10 @@ class SupervisedLearner(Learner):
         loss = self.student.network.loss(head_inputs, targets)
         # A ConvNet's last norm does not feed its maps, and distributed training needs a gradient for every weight.
         return {"loss": loss + 0 * features.sum()}
+
+    def blocks(self) -> list[nn.Module]:
+        """Return each block once, though the student and its body are both encoders."""
+        return self.student.blocks()
 
 
 @dataclass(frozen=True)
@@ -246,18 +263,25 @@ def _store_resized_images(images: BenchmarkImages, extractor: FeatureExtractor) 
     return FrameImages([folder / "jpegs"], np.load(folder / "places.npy"))
 
 
-def _validate(setup: TaskSetup, groups: Rows, images: FrameImages, rows: Rows, scratch: Path, model: Encoder) -> float:
-    """Score a checkpoint on the validation rows. Its features are kept under `scratch` meanwhile."""
+def _validate(
+    setup: TaskSetup, groups: Rows, images: FrameImages, rows: Rows, bf16: bool, context: ValidationContext
+) -> float:
+    """Score a checkpoint on the validation rows."""
+    model = context.encoder
     assert isinstance(model, BackboneWithHead)
     task = setup.task.subset(rows)
     validation_images = StoredImages(images.subset(rows))
-    device = str(model.mean.device)
-    with FeatureExtractor.temporary(model.body, scratch) as extractor:
-        inputs: HeadInputs
-        if isinstance(task, Task) and not model.head_depths:
-            inputs = ClassificationInputs(task, groups[rows], extractor.features(validation_images), device)
-        else:
-            maps = extractor.feature_maps(validation_images, model.head_depths)
-            inputs = map_inputs(task, groups[rows], maps, model.size, device)
+    device = str(context.rank.device)
+    extractor = FeatureExtractor.in_training(replace(context, encoder=model.body), bf16)
+    inputs: HeadInputs
+    if isinstance(task, Task) and not model.head_depths:
+        inputs = ClassificationInputs(task, groups[rows], extractor.uncached_features(validation_images), device)
+    else:
+        maps = extractor.feature_maps(validation_images, model.head_depths)
+        inputs = map_inputs(task, groups[rows], maps, model.size, device)
+
+    def score() -> float:
         predictions = inputs.predict(model.network, np.arange(len(rows)), low_resolution=True)
-    return validation_score(setup.primary_metric, predictions)
+        return validation_score(setup.primary_metric, predictions)
+
+    return context.rank.run_on_zero(score)

@@ -77,9 +77,16 @@ def train_frozen_heads(
     extractor: FeatureExtractor, data: LabelledImages, setup: TaskSetup, evaluation: Evaluation
 ) -> list[TrainedHead]:
     """Extract the features that a task's head reads, and train the head on each fold."""
+    return prepare_frozen_heads(extractor, data, setup, evaluation)()
+
+
+def prepare_frozen_heads(
+    extractor: FeatureExtractor, data: LabelledImages, setup: TaskSetup, evaluation: Evaluation
+) -> Callable[[], list[TrainedHead]]:
+    """Extract the features that a task's head reads, and return a function that trains the head on each fold."""
     folds = make_folds(setup.task, data, evaluation.options.label_fraction, evaluation.seed)
     inputs = extract_head_inputs(extractor, data, setup, evaluation, others=evaluation.task_setups(data))
-    return [train_head(setup, inputs, fold, evaluation.seed) for fold in folds]
+    return lambda: [train_head(setup, inputs, fold, evaluation.seed) for fold in folds]
 
 
 def train_head(setup: TaskSetup, inputs: HeadInputs, fold: Fold, seed: int) -> TrainedHead:

@@ -54,7 +54,7 @@ def measure_without_labels(
     ranks = {}
     retrieval_rates = {}
     for label, backbone in backbones.items():
-        extractor = FeatureExtractor.of_backbone(label, backbone, evaluation.device, evaluation.seed, cache_folder)
+        extractor = FeatureExtractor.of_backbone(label, backbone, evaluation, cache_folder)
         features = extractor.features(images)
         ranks[label] = effective_rank(features)
         retrieval_rates[label] = adjacent_retrieval(features, rows, dataset.video_numbers[rows])

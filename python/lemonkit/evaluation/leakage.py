@@ -109,11 +109,12 @@ def count_near_duplicates(
         if data.whole_videos:
             pretraining_videos = set(dataset.videos_with_kept_frames())
             return sum(key in pretraining_videos for key in content_keys(test_images.paths))
-        extractor = FeatureExtractor.of_backbone("near-duplicates", embedder, evaluation.device, 0, cache_folder)
+        extractor = FeatureExtractor.of_backbone("near-duplicates", embedder, evaluation, cache_folder, seed=0)
         similarities = _max_similarities(extractor.features(test_images), dataset, evaluation.device)
         return int((similarities >= NEAR_DUPLICATE_SIMILARITY).sum())
 
-    return int(cached_array(near_duplicates_file(cache_folder, dataset.fingerprint, test_images), count))
+    file = near_duplicates_file(cache_folder, dataset.fingerprint, test_images, evaluation.bf16)
+    return int(cached_array(file, count))
 
 
 def _max_similarities(features: Features, dataset: Dataset, device: str) -> torch.Tensor:

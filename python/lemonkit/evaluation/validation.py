@@ -5,32 +5,32 @@ processes, so they must pickle.
 """
 
 import math
+from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from lemonkit.dataset import Dataset
+from lemonkit.dataset import Dataset, FrameImages
 from lemonkit.evaluation.bootstrap import pool_folds, validation_score
 from lemonkit.evaluation.cache import validation_identity
 from lemonkit.evaluation.config import Evaluation
 from lemonkit.evaluation.evaluate import BenchmarkData
 from lemonkit.evaluation.features import FeatureExtractor
-from lemonkit.evaluation.head_training import train_frozen_heads
+from lemonkit.evaluation.head_training import prepare_frozen_heads
 from lemonkit.evaluation.images import StoredImages
 from lemonkit.evaluation.label_free import effective_rank
 from lemonkit.evaluation.leakage import case_names, content_keys
-from lemonkit.plugins.backbones import Encoder
 from lemonkit.plugins.evaluation import LabelledImages
-from lemonkit.training import Validation
+from lemonkit.training import Validation, ValidationContext
 
 
-def effective_rank_callback(dataset: Dataset, max_frames: int) -> Callable[[Encoder], float]:
+def effective_rank_callback(dataset: Dataset, evaluation: Evaluation) -> Callable[[ValidationContext], float]:
     """Return a function that gives the effective rank of an encoder's features of evenly spread selected frames."""
     rows = dataset.rows("selected")
-    stride = max(1, math.ceil(len(rows) / max_frames))
-    return partial(_effective_rank_on, StoredImages(dataset.images(rows[::stride])))
+    stride = max(1, math.ceil(len(rows) / evaluation.options.frame_pairs))
+    return partial(_effective_rank_on, dataset.images(rows[::stride]), evaluation.bf16)
 
 
 def benchmark_validation(benchmark: BenchmarkData, evaluation: Evaluation) -> Validation:
@@ -69,18 +69,34 @@ def _validation_as_test(data: LabelledImages) -> LabelledImages:
     )
 
 
-def _effective_rank_on(images: StoredImages, encoder: Encoder) -> float:
-    with FeatureExtractor.temporary(encoder) as extractor:
-        return effective_rank(extractor.features(images))
+def _effective_rank_on(frames: FrameImages, bf16: bool, context: ValidationContext) -> float:
+    if context.rank_frames is not None and context.rank_frames < len(frames):
+        frames = frames.subset(np.linspace(0, len(frames) - 1, context.rank_frames).round().astype(np.intp))
+    features = FeatureExtractor.in_training(context, bf16).uncached_features(StoredImages(frames))
+    return context.rank.run_on_zero(lambda: effective_rank(features))
 
 
-def _score_frozen(data: LabelledImages, evaluation: Evaluation, encoder: Encoder) -> float:
-    """Train each task's heads on an encoder's features, and return the mean of their primary metrics."""
+def _score_frozen(data: LabelledImages, evaluation: Evaluation, context: ValidationContext) -> float:
+    """Train each task's heads on an encoder's features, and return the mean of their primary metrics.
+
+    The ranks extract the features together, and then each trains some of the heads.
+    """
+    rank = context.rank
     setups = evaluation.task_setups(data)
-    scores = []
-    with FeatureExtractor.temporary(encoder) as extractor:
-        for setup in setups:
-            predictions = [head.predictions for head in train_frozen_heads(extractor, data, setup, evaluation)]
-            fold_scores = [validation_score(setup.primary_metric, fold) for fold in pool_folds(predictions, data)]
-            scores.append(np.mean(fold_scores))
-    return float(np.mean(scores))
+    extractor = FeatureExtractor.in_training(context, evaluation.bf16)
+    own_numbers = rank.share_of(range(len(setups)))
+    trainings = {}
+    for number, setup in enumerate(setups):
+        train = prepare_frozen_heads(extractor, data, setup, evaluation)
+        if number in own_numbers:
+            trainings[number] = train
+
+    def score_share() -> dict[int, float]:
+        scores = {}
+        for number, train in trainings.items():
+            folds = pool_folds([head.predictions for head in train()], data)
+            scores[number] = float(np.mean([validation_score(setups[number].primary_metric, fold) for fold in folds]))
+        return scores
+
+    scores = ChainMap(*rank.run_on_all(score_share))
+    return float(np.mean([scores[number] for number in range(len(setups))]))

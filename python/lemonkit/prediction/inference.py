@@ -94,6 +94,8 @@ def predict(
         require_onnx()
         if recipe.device != "cpu":
             raise LemonError("--onnx runs on the CPU only; add --device cpu")
+        if recipe.evaluate.precision == "bf16":
+            raise LemonError('--onnx runs in fp32 only; leave out evaluate.precision="bf16"')
     model = load_model(backbone, heads, recipe)
     fps = _frame_rate(model, fps)
     frames = InputFrames(Path(source), fps, recipe.readers())

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lemonkit._io.files import AnyPath, list_files
 from lemonkit._io.hashing import content_key, key_of
+from lemonkit._nn.devices import infers_in_bf16
 from lemonkit.errors import LemonError
 from lemonkit.evaluation import SavedHead, backbone_key, load_encoder, load_head
 from lemonkit.plugins.backbones import Backbone, Encoder
@@ -20,16 +21,20 @@ class MultiHeadModel(nn.Module):
 
     Attributes:
         heads: The trained heads, by the names that they have in the output.
-        key: A key that changes with any of the weights.
+        key: A key that changes with any of the weights, and with the precision.
         backbone_name: What the user called the backbone, for messages.
+        bf16: Whether a stream runs the encoder in bf16.
     """
 
-    def __init__(self, encoder: Encoder, heads: dict[str, SavedHead], key: str, backbone_name: str) -> None:
+    def __init__(
+        self, encoder: Encoder, heads: dict[str, SavedHead], key: str, backbone_name: str, bf16: bool = False
+    ) -> None:
         super().__init__()
         self.encoder = encoder
         self.heads = heads
         self.key = key
         self.backbone_name = backbone_name
+        self.bf16 = bf16
         self.networks = nn.ModuleList(head.network for head in heads.values())
         self._depths_by_head = [encoder.depths(head.network.shape.reads) for head in heads.values()]
         self._all_depths = sorted(set().union(*self._depths_by_head))
@@ -88,7 +93,8 @@ def load_model(backbone: AnyPath | Backbone, head_folders: Sequence[AnyPath], re
 
     encoder = load_encoder(component, recipe.device, recipe.seed)
     head_keys = [content_key(file) for head in heads for file in list_files(head.folder)]
-    model = MultiHeadModel(encoder, heads_by_name, key_of(weights_key, head_keys), component.reference)
+    bf16 = infers_in_bf16(recipe.evaluate.precision, recipe.device)
+    model = MultiHeadModel(encoder, heads_by_name, key_of(weights_key, head_keys, bf16), component.reference, bf16)
     return model.to(recipe.device).eval()
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from lemonkit._io.batching import batched
+from lemonkit._io.prefetching import prefetched
 from lemonkit._io.progress import progress_bar
 from lemonkit.errors import LemonError
 from lemonkit.plugins.filters import FrameFilter
@@ -21,7 +22,6 @@ from lemonkit.prediction.model import MultiHeadModel
 from lemonkit.prediction.onnx_model import OnnxModel
 from lemonkit.prediction.out_of_body import CausalJudge, score_images
 from lemonkit.prediction.resume import SavedOutputs
-from lemonkit.prediction.threads import prefetched, torch_threads
 
 MAX_BATCH_SIZE = 1024
 FRAMES_AHEAD = 4  # how far a stage may run ahead of the next
@@ -87,7 +87,7 @@ class PredictionStream:
         """Yield each frame with its predictions, and show the progress. Closing the generator ends its threads."""
         with ExitStack() as stack:
             bar = stack.enter_context(progress_bar("Predicting" if self._model.heads else "Embedding", frames.planned))
-            decoded = stack.enter_context(prefetched(iter(frames), FRAMES_AHEAD))
+            decoded = stack.enter_context(prefetched(iter(frames), max(FRAMES_AHEAD, self._batch_size)))
             for frame in self._saved.replay(decoded):
                 self._judge_frame(frame)
                 bar.advance()
@@ -109,12 +109,14 @@ class PredictionStream:
 
     def _compute(self, frames: Iterator[PredictedFrame], stack: ExitStack) -> Iterator[_Batch]:
         """Chain the stages. Their threads, if they get any, end with `stack`."""
-        stack.enter_context(torch_threads(self._threads))
+        stack.enter_context(_torch_threads(self._threads))
         batches: Iterator[_Batch] = map(_Batch, batched(frames, self._batch_size))
         for stage in self._check_frames, *self._model_stages:
             batches = _apply_timed(stage, batches)
             if self._is_overlapped:
                 batches = stack.enter_context(prefetched(batches, FRAMES_AHEAD // self._batch_size))
+        if not self._model.encoder.mean.is_cpu:
+            batches = stack.enter_context(prefetched(batches, 1))  # a GPU goes on while a batch's files are written
         return batches
 
     def _onnx_stages(self) -> list[_Stage]:
@@ -136,8 +138,13 @@ class PredictionStream:
             self.outside_count += frame.is_outside
 
     def _run_backbone(self, batch: _Batch) -> None:
-        if batch.inside:
-            batch.encoded = self._model.encode(self._pixels(batch))
+        if not batch.inside:
+            return
+        pixels = self._pixels(batch)
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self._model.bf16):
+            features, maps = self._model.encode(pixels)
+        # The heads have learnt in single precision, and NumPy has no bf16.
+        batch.encoded = features.float(), {depth: feature_map.float() for depth, feature_map in maps.items()}
 
     def _run_heads(self, batch: _Batch) -> None:
         if batch.encoded:
@@ -184,3 +191,14 @@ def _apply_timed(stage: _Stage, batches: Iterator[_Batch]) -> Iterator[_Batch]:
             stage(batch)
         batch.seconds += time.perf_counter() - start
         yield batch
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    """Set the threads of each PyTorch operation, in this thread and those that start within the block."""
+    previous = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)

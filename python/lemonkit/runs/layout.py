@@ -25,6 +25,8 @@ METRICS_FILE = "metrics.jsonl"
 POOLS_FILE = "pools.npy"
 STARTING_WEIGHTS_FOLDER = "start"  # it holds only their TEACHERS_FILE
 TENSORBOARD_FOLDER = "tensorboard"
+TIMINGS_FILE = "timings.json"
+VALIDATION_SCRATCH_PREFIX = ".validation-"
 
 # In `evaluation/`: it begins the names of fine-tuning's copies of labelled images, which are not de-identified.
 LABELLED_IMAGES_PREFIX = "pictures-"

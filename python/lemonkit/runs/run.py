@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from lemonkit._io.files import atomic, copy_folder, discard, read_json, write_json
+from lemonkit._io.files import PARTIAL_SUFFIX, atomic, copy_folder, discard, read_json, write_json
 from lemonkit._io.folders import check_output_folder, read_manifest
 from lemonkit._io.hashing import key_of, write_checksums
 from lemonkit.dataset import Dataset
@@ -137,6 +137,28 @@ class Run:
         """Append one step's metrics to the log."""
         with self._metrics_file.open("a") as file:
             file.write(json.dumps(entry) + "\n")
+
+    def record_timings(self, timings: dict[str, float]) -> None:
+        """Record the seconds that the command which finished the training took, in all and for each of its parts."""
+        write_json(self._folder / layout.TIMINGS_FILE, timings)
+
+    def timings(self) -> dict[str, float]:
+        """Return what `record_timings` has recorded, if anything."""
+        file = self._folder / layout.TIMINGS_FILE
+        return read_json(file) if file.exists() else {}
+
+    def make_validation_scratch(self, step: int) -> Path:
+        """Return an empty folder for the features of one validation, in place of any that a killed one has left."""
+        self.delete_validation_scratch()
+        # A new name for each, since other machines remember the files of a deleted folder for a while.
+        folder = self._folder / f"{layout.VALIDATION_SCRATCH_PREFIX}{step}{PARTIAL_SUFFIX}"
+        folder.mkdir(parents=True)
+        return folder
+
+    def delete_validation_scratch(self) -> None:
+        """Delete the folder that `make_validation_scratch` has made."""
+        for folder in list(self._folder.glob(f"{layout.VALIDATION_SCRATCH_PREFIX}*")):
+            discard(folder)
 
     def save_candidate(self, step: int, encoder: Encoder) -> None:
         """Save the weights of a checkpoint that is the best so far."""

@@ -3,8 +3,8 @@
 from lemonkit.training.checks import check_pretraining, check_teachers_load
 from lemonkit.training.config import RESUMABLE_OPTIONS, Pretraining, PretrainOptions, TrainerOptions
 from lemonkit.training.data import Batch, BatchLoader
-from lemonkit.training.distributed import world_size
-from lemonkit.training.model_selection import Validation, ValidationCallbacks
+from lemonkit.training.distributed import Rank, world_size
+from lemonkit.training.model_selection import Validation, ValidationCallbacks, ValidationContext
 from lemonkit.training.pretrain import pretrain_backbone, run_for
 from lemonkit.training.trainer import TrainingJob, run_training
 
@@ -14,10 +14,12 @@ __all__ = [
     "BatchLoader",
     "PretrainOptions",
     "Pretraining",
+    "Rank",
     "TrainerOptions",
     "TrainingJob",
     "Validation",
     "ValidationCallbacks",
+    "ValidationContext",
     "check_pretraining",
     "check_teachers_load",
     "pretrain_backbone",

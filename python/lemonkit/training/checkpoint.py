@@ -5,6 +5,7 @@ all other tensors. A tensor is called `learner/NAME`, or `step/NAME`, `exp_avg/N
 """
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -23,6 +24,9 @@ from lemonkit.errors import LemonError
 from lemonkit.runs import CheckpointFolder
 from lemonkit.training.distributed import Rank
 
+# A slow disk gets fewer checkpoints than `checkpoint_minutes` asks for, so that they take at most this share of a run.
+MAX_TIME_SHARE = 0.02
+
 
 class DamagedCheckpointError(LemonError):
     """A checkpoint is not as it was saved."""
@@ -36,18 +40,36 @@ class Checkpointer:
         self._learner = learner
         self._optimiser = optimiser
         self._rank = rank
+        self._has_checkpoint = False
+        self._saved_at = time.monotonic()
+        self._save_seconds = 0.0
+
+    def is_due(self, minutes: float, is_last_step: bool) -> bool:
+        """Tell whether to save now. The ranks' clocks differ, so their answers may.
+
+        The last step is saved in place of an earlier checkpoint. A training too short to have one gets none.
+        """
+        if is_last_step:
+            return self._has_checkpoint
+        interval = max(60 * minutes, self._save_seconds / MAX_TIME_SHARE)
+        return time.monotonic() - self._saved_at >= interval
 
     def save(self, step: int, trainer_state: dict[str, Any]) -> None:
         """Write a checkpoint in place of the earlier one."""
+        start = time.monotonic()
         self._rank.run_on_zero(lambda: self._folder.begin(trainer_state, self._rank.count))
         self._rank.run_on_all(self._write_tensors)
         self._rank.run_on_zero(lambda: self._folder.commit(step))
+        self._has_checkpoint = True
+        self._saved_at = time.monotonic()
+        self._save_seconds = self._saved_at - start
 
     def load(self) -> dict[str, Any] | None:
         """Restore the latest checkpoint and return the trainer's state in it, or return None if there is none."""
         checkpoint = self._rank.run_on_zero(self._folder.latest)
         if checkpoint is None:
             return None
+        self._has_checkpoint = True
 
         def damaged(detail: object) -> DamagedCheckpointError:
             return DamagedCheckpointError(f"{checkpoint.path}: damaged ({detail}); delete it to train from the start")

@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -31,6 +31,7 @@ from lemonkit.plugins.training import Learner
 from lemonkit.training.config import TrainerOptions
 from lemonkit.training.failures import OtherRankError, failing_together
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 # A validation or a neighbour search takes far longer than the devices' collectives will wait.
@@ -58,6 +59,10 @@ class Rank:
     def is_zero(self) -> bool:
         """Whether this is rank 0."""
         return self.index == 0
+
+    def share_of(self, items: Sequence[_Item]) -> Sequence[_Item]:
+        """Return this rank's part of some items, which the ranks take in turn."""
+        return items[self.index :: self.count]
 
     def run_on_all(self, work: Callable[[], _Result]) -> list[_Result]:
         """Run `work` on every rank, and return all their results.

@@ -72,6 +72,7 @@ class _Heartbeat(threading.Thread):
     def run(self) -> None:
         self.other_failure = self._wait_for_outcome()
         if self.other_failure and not self._has_left.wait(GRACE_SECONDS):
+            console.quiet = False  # only rank 0 shows a validation's progress
             console.show_cursor()  # a progress bar has hidden it
             self._report(self.other_failure)
             os._exit(1)

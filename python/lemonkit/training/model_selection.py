@@ -1,14 +1,37 @@
 """Validates checkpoints during a training, and keeps the weights of the best."""
 
 import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
 
+from lemonkit._io.progress import console
 from lemonkit._nn.collectives import copy_full_state
 from lemonkit.plugins.backbones import Encoder
 from lemonkit.runs import BestCheckpoint, Candidate, Run
 from lemonkit.training.distributed import Rank
+
+# All of a training's effective ranks together take one frame for this many samples that it trains on.
+SAMPLES_PER_RANK_FRAME = 40
+MIN_RANK_FRAMES = 16
+
+
+@dataclass(frozen=True)
+class ValidationContext:
+    """A checkpoint to measure. Every rank is called with one, so that they can share the work.
+
+    Attributes:
+        encoder: A plain copy of the encoder, in eval mode and on the rank's device. It is the same on every rank.
+        scratch: An empty folder that all ranks see, and that is deleted afterwards.
+        rank_frames: The most frames on which to measure the effective rank, or None for no limit.
+    """
+
+    encoder: Encoder
+    rank: Rank
+    scratch: Path
+    rank_frames: int | None
 
 
 @dataclass(frozen=True)
@@ -26,7 +49,7 @@ class Validation:
     name: str
     identity: Any
     images: Sequence[str]
-    score: Callable[[Encoder], float]
+    score: Callable[[ValidationContext], float]
     cases: Sequence[str] = ()
 
 
@@ -37,14 +60,21 @@ class ValidationCallbacks:
     Attributes:
         effective_rank: Returns the effective rank of an encoder's features, which needs no labels.
         validation: Decides the best checkpoint, where it is given.
+        rank_frames: The most frames on which the effective rank is measured, or None for no limit.
     """
 
-    effective_rank: Callable[[Encoder], float] | None
+    effective_rank: Callable[[ValidationContext], float] | None
     validation: Validation | None = None
+    rank_frames: int | None = None
+
+    def sized_for(self, samples: int, probes: int) -> Self:
+        """Return callbacks whose effective ranks cost little beside a training on this many samples."""
+        measurements = probes + 1  # the starting weights are measured too
+        return replace(self, rank_frames=max(samples // (SAMPLES_PER_RANK_FRAME * measurements), MIN_RANK_FRAMES))
 
 
 class ModelSelector:
-    """Runs the validation callbacks on rank 0, and saves the best weights. Every rank must call its methods.
+    """Runs the validation callbacks, and keeps the best weights on rank 0. Every rank must call its methods.
 
     Attributes:
         best: The candidates so far, which is the same on every rank.
@@ -58,17 +88,37 @@ class ModelSelector:
         self._run = run
         self._rank = rank
         # Validation and export use this copy, which is neither sharded nor compiled.
-        self._plain_encoder = copy.deepcopy(encoder).eval() if rank.is_zero else None
+        self._plain_encoder = copy.deepcopy(encoder).eval()
+        # Most candidates are beaten before the next checkpoint, and so need never be written.
+        self._unsaved_best: Encoder | None = None
         if not encoder.pretrained:
             min_rank_fraction = 0.0  # random weights are nothing to fall back on
         name = callbacks.validation.name if callbacks.validation else None
-        self.best = BestCheckpoint(candidates=[], validation=name, least_rank=min_rank_fraction)
+        self.best = BestCheckpoint(
+            candidates=[], validation=name, least_rank=min_rank_fraction, rank_frames=callbacks.rank_frames
+        )
 
     def validate(self, step: int, encoder: Encoder) -> Candidate:
-        """Score the encoder as it is after `step` steps, and save its weights if they are the best so far."""
+        """Score the encoder as it is after `step` steps, and keep its weights if they are the best so far."""
+        self._plain_encoder.to(self._rank.device)
         copy_full_state(encoder, self._plain_encoder)
-        self.best = self._rank.run_on_zero(lambda: self._add_candidate(step))
-        return self.best.candidates[-1]
+        self._take_buffers_of_rank_zero()
+        scratch = self._rank.run_on_zero(lambda: self._run.make_validation_scratch(step))
+        with _silent_unless(self._rank.is_zero):
+            measured = self._measure(step, scratch)
+        self._plain_encoder.cpu()
+        candidate = self._rank.run_on_zero(lambda: measured)
+        self._rank.run_on_zero(self._run.delete_validation_scratch)
+
+        self.best.candidates.append(candidate)
+        if self._rank.is_zero and self.best.chosen is candidate:
+            self._unsaved_best = copy.deepcopy(self._plain_encoder)
+        self.save_best()  # EAGER
+        return candidate
+
+    def save_best(self) -> None:
+        """Write the best weights so far, unless they are written. Call this before a checkpoint names them."""
+        self._rank.run_on_zero(self._write_best)
 
     def delete_beaten_candidates(self) -> None:
         """Delete all weights but the best. Call this only once a checkpoint records which those are."""
@@ -77,23 +127,42 @@ class ModelSelector:
     def finish(self, encoder: Encoder) -> None:
         """Save the final weights beside the best ones, which completes the training."""
         copy_full_state(encoder, self._plain_encoder)
-        self._rank.run_on_zero(self._save_best_and_last)
+        self.save_best()
+        self.delete_beaten_candidates()
+        images = self._callbacks.validation.images if self._callbacks.validation else ()
+        self._rank.run_on_zero(lambda: self._run.finish(self._plain_encoder, self.best, images))
 
-    def _add_candidate(self, step: int) -> BestCheckpoint:
-        assert self._plain_encoder is not None
-        encoder = self._plain_encoder.to(self._rank.device)
+    def _take_buffers_of_rank_zero(self) -> None:
+        """Give all ranks the batch-norm statistics that would be exported. Each has updated its own since."""
+        if self._rank.count == 1:
+            return
+        buffers = list(self._plain_encoder.buffers())
+        exported = self._rank.run_on_zero(lambda: [buffer.cpu() for buffer in buffers])
+        for buffer, value in zip(buffers, exported, strict=True):
+            buffer.copy_(value)
+
+    def _measure(self, step: int, scratch: Path) -> Candidate:
+        # A resumed training keeps its number of frames, since ranks of different numbers cannot be compared.
+        context = ValidationContext(self._plain_encoder, self._rank, scratch, self.best.rank_frames)
         candidate = Candidate(step=step, effective_rank=None)
         if self._callbacks.validation:
-            candidate.validation = float(self._callbacks.validation.score(encoder))
+            candidate.validation = float(self._callbacks.validation.score(context))
         if self._callbacks.effective_rank:
-            candidate.effective_rank = float(self._callbacks.effective_rank(encoder))
-        encoder.cpu()
-        self.best.candidates.append(candidate)
-        if self.best.chosen is candidate:
-            self._run.save_candidate(step, encoder)
-        return self.best
+            candidate.effective_rank = float(self._callbacks.effective_rank(context))
+        return candidate
 
-    def _save_best_and_last(self) -> None:
-        assert self._plain_encoder is not None
-        validation = self._callbacks.validation
-        self._run.finish(self._plain_encoder, self.best, validation.images if validation else ())
+    def _write_best(self) -> None:
+        if self._unsaved_best is not None:
+            self._run.save_candidate(self.best.chosen.step, self._unsaved_best)
+            self._unsaved_best = None
+
+
+@contextmanager
+def _silent_unless(speaks: bool) -> Iterator[None]:
+    """Hide this rank's notices and progress bars, which would be drawn over those of rank 0."""
+    was_quiet = console.quiet
+    console.quiet = was_quiet or not speaks
+    try:
+        yield
+    finally:
+        console.quiet = was_quiet

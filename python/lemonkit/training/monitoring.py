@@ -1,7 +1,9 @@
 """Shows a training as it goes: a progress bar, JSON lines, TensorBoard and a contact sheet of its views."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,26 @@ from lemonkit.training.distributed import Rank
 _SHEET_ROWS = 8
 _CELL_PIXELS = 128
 _GAP_PIXELS = 4
+
+
+class Stopwatch:
+    """Measures the seconds of a training since it was made, and those that its `parts` take."""
+
+    def __init__(self) -> None:
+        self.parts = {"validations": 0.0, "checkpoints": 0.0}
+        self._start = time.monotonic()
+
+    @contextmanager
+    def timing(self, part: str) -> Iterator[None]:
+        """Add the block's time to a part's."""
+        start = time.monotonic()
+        yield
+        self.parts[part] += time.monotonic() - start
+
+    @property
+    def total(self) -> float:
+        """The seconds so far."""
+        return time.monotonic() - self._start
 
 
 class MetricsLogger:
@@ -65,6 +87,15 @@ class MetricsLogger:
             self._tensorboard.add_scalar(f"probe/{name}", value, candidate.step)
         if candidate.validation is not None:
             notice(f"Step {candidate.step:,} scores {candidate.validation:.3f} on the validation data.")
+
+    def log_timings(self, stopwatch: Stopwatch) -> None:
+        """Record and show what share of a finished training went into validations and checkpoints."""
+        if not self._rank.is_zero:
+            return
+        total = stopwatch.total
+        self._run.record_timings({"total": total, **stopwatch.parts})
+        shares = " and ".join(f"{part} {seconds / total:.1%}" for part, seconds in stopwatch.parts.items())
+        notice(f"Training took {timedelta(seconds=round(total))}, with {shares} of that.")
 
 
 def write_contact_sheet(path: Path, loader: BatchLoader) -> None:

@@ -59,14 +59,15 @@ def pretraining_job(pretraining: Pretraining, frames: FrameIndex, callbacks: Val
     """Return the job that trains the backbone with the objective, on the augmentation's views of these frames."""
     options = pretraining.options
     objective = pretraining.objective
+    steps = pretraining.steps(frames.anchor_count)
     return TrainingJob(
         build_encoder=partial(encoder_of, pretraining.backbone),
         build_learner=objective.build,
         loader=ViewLoader(options.batch_size, pretraining.seed, frames, pretraining.augmentation, objective.view_count),
-        steps=pretraining.steps(frames.anchor_count),
+        steps=steps,
         options=options,
         seed=pretraining.seed,
-        callbacks=callbacks,
+        callbacks=callbacks.sized_for(steps * options.batch_size, options.probes),
         min_rank_fraction=options.least_rank,
         cache_gigabytes=pretraining.cache_gigabytes(frames.anchor_count),
     )

@@ -1,12 +1,10 @@
-"""Lets the stages of a stream work at the same time."""
+"""Makes the items of an iterator ahead of their use, so that reading overlaps computing."""
 
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
-
-import torch
 
 Item = TypeVar("Item")
 
@@ -29,14 +27,3 @@ def prefetched(items: Iterator[Item], depth: int) -> Iterator[Iterator[Item]]:
         yield in_order()
     finally:
         thread.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """Set the threads of each PyTorch operation, in this thread and those that start within the block."""
-    previous = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(previous)
