@@ -34,7 +34,7 @@ ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 # On a GPU, each rank's part of the recipe's batch. Of 5 frames' views, exactly the recipe's 70% are kept.
 BATCH_SIZES = {"endodino": 64, "lemonfm": 40} if ON_GPU else {"endodino": 5, "lemonfm": 4}
-WARMUP_STEPS = 3 if ON_GPU else 1
+WARMUP_STEPS = 3 if ON_GPU else 2
 # The steps are late ones of a long training, in which nothing is frozen any more.
 TRAINING_STEPS = 125_000
 FIRST_STEP = 100_000

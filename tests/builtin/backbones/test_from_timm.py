@@ -138,10 +138,11 @@ def test_adapt_trains_every_layer_of_random_weights_at_a_rate_that_can_learn(set
     assert chosen.learning_rate == 2e-5
 
 
-def test_adapt_stays_gentle_with_trained_weights(tmp_path):
+def test_adapts_dino_stays_gentle_with_trained_weights(tmp_path):
     load("random:test_vit").export(tmp_path)
     for backbone in "dinov2-small", "timm:resnet18", str(tmp_path):
-        options = lemonkit.load_recipe("adapt", {"pretrain.backbone": backbone}, device="cpu").pretrain
+        settings = {"pretrain.backbone": backbone, "pretrain.objective": "dino"}
+        options = lemonkit.load_recipe("adapt", settings, device="cpu").pretrain
         assert (options.learning_rate, options.frozen_layers) == (1e-5, 0.5)
 
 
