@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeVar, cast
 
 from pydantic import Field, NonNegativeInt, PositiveInt, PrivateAttr, field_validator
 
-from lemonkit._io.options import Options
+from lemonkit._io.options import Options, added_option
 from lemonkit.dataset import Record, Review
 from lemonkit.errors import LemonError
 from lemonkit.plugins.backbones import Backbone
@@ -19,7 +19,7 @@ from lemonkit.plugins.selection import SelectionStrategy
 
 Kind = TypeVar("Kind")
 DEFAULT_STRATEGY = "hierarchical-kmeans"
-DEFAULT_STRATEGY_OPTIONS = {"levels", "pick"}  # they lie directly in `curate.select`
+DEFAULT_STRATEGY_OPTIONS = {"levels", "pick", "iterations"}  # they lie directly in `curate.select`
 
 
 class SelectOptions(Options):
@@ -32,6 +32,7 @@ class SelectOptions(Options):
         count: The number of frames to select. It overrules `share`.
         levels: The default strategy's number of clusters at each level, finest first.
         pick: Which frames the default strategy takes from a cluster.
+        iterations: The most iterations of each of its k-means.
     """
 
     strategy: str = DEFAULT_STRATEGY
@@ -40,6 +41,7 @@ class SelectOptions(Options):
     count: PositiveInt | None = None
     levels: list[PositiveInt] | None = None
     pick: Literal["random", "closest"] = "random"
+    iterations: PositiveInt = added_option(15)
 
     def create_strategy(self, options_by_name: Mapping[str, Mapping[str, Any]]) -> SelectionStrategy:
         """Create the registered strategy that is named here, with its options from a recipe's `selection` table."""

@@ -1,9 +1,12 @@
 """The built-in selection strategies on embeddings with known groups, and the check of the contract."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
-from lemonkit import LemonError
+import lemon_core as lc
+from lemonkit import LemonError, load_recipe
 from lemonkit.plugins.contracts import BrokenContractError, check
 from lemonkit.plugins.selection import CandidateFrames, Selection, SelectionStrategy
 
@@ -26,6 +29,14 @@ def test_hierarchical_kmeans_gives_rare_scenes_as_many_frames_as_common_ones(can
     assert np.bincount(SCENES[selection.rows]).tolist() == [30, 30, 30]
     assert len(set(zip(SCENES, selection.clusters, strict=True))) == 3
     assert len(set(selection.fine_clusters)) == 12
+
+
+@pytest.mark.parametrize(("recipe", "iterations"), [("adapt", 15), ("endodino", 50)])
+def test_the_recipe_decides_the_iterations_of_kmeans(candidates, monkeypatch, recipe, iterations):
+    clustering = Mock(wraps=lc.hierarchical_kmeans)
+    monkeypatch.setattr(lc, "hierarchical_kmeans", clustering)
+    load_recipe(recipe).curation().strategy.select(candidates, 10, seed=0)
+    assert clustering.call_args.kwargs["iterations"] == iterations
 
 
 def test_more_clusters_than_frames_are_refused(candidates):
