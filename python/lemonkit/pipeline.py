@@ -38,11 +38,12 @@ from lemonkit.evaluation import (
     benchmark_validation,
     effective_rank_callback,
     evaluate_backbones,
+    inherit_validation_cases,
     measure_without_labels,
     open_output,
     record_validation_cases,
     refuse_overlap,
-    refuse_overlap_with_backbone,
+    refuse_overlap_with_parent,
     score_phase_files,
     store_benchmark_result,
     store_run_results,
@@ -363,10 +364,8 @@ def as_paths(inputs: AnyPath | Sequence[AnyPath]) -> list[Path]:
 
 def refuse_data_that_chose_a_parent(recipe: Recipe, benchmark: BenchmarkData) -> None:
     """Refuse test data that helped to choose the checkpoint of the starting backbone, or of a teacher."""
-    pretraining = recipe.pretraining()
-    for backbone in [pretraining.backbone, *pretraining.objective.backbone_options().values()]:
-        if backbone.folder is not None:
-            refuse_overlap_with_backbone(backbone.folder, benchmark.load(), benchmark.case_names_recur)
+    for folder in recipe.pretraining().parent_folders:
+        refuse_overlap_with_parent(folder, benchmark.load(), benchmark.case_names_recur)
 
 
 def pretrain_with(
@@ -385,6 +384,8 @@ def pretrain_with(
     if validation and validation.cases and is_rank_0:
         record_validation_cases(output, validation)
     if is_rank_0:
+        for folder in recipe.pretraining().parent_folders:
+            inherit_validation_cases(output, folder)
         _announce_method(recipe, selected)
     callbacks = ValidationCallbacks(effective_rank_callback(dataset, recipe.evaluation()), validation)
     return pretrain_backbone(dataset, output, recipe.pretraining(), callbacks, recipe.device, earlier_runs)

@@ -12,7 +12,13 @@ from lemonkit.evaluation.evaluate import (
 from lemonkit.evaluation.features import load_encoder
 from lemonkit.evaluation.head_inputs import logits_to_mask
 from lemonkit.evaluation.label_free import LabelFree, measure_without_labels, store_run_results
-from lemonkit.evaluation.leakage import record_validation_cases, refuse_overlap, refuse_overlap_with_backbone
+from lemonkit.evaluation.leakage import (
+    inherit_validation_cases,
+    record_validation_cases,
+    refuse_overlap,
+    refuse_overlap_with_backbone,
+    refuse_overlap_with_parent,
+)
 from lemonkit.evaluation.phase_scoring import PhaseScores, score_phase_files
 from lemonkit.evaluation.results import (
     STARTING,
@@ -55,6 +61,7 @@ __all__ = [
     "effective_rank_callback",
     "evaluate_backbones",
     "holds_same_files",
+    "inherit_validation_cases",
     "is_evaluated",
     "is_path",
     "load_encoder",
@@ -68,6 +75,7 @@ __all__ = [
     "record_validation_cases",
     "refuse_overlap",
     "refuse_overlap_with_backbone",
+    "refuse_overlap_with_parent",
     "score_phase_files",
     "store_benchmark_result",
     "store_results",

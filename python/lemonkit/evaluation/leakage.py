@@ -1,7 +1,7 @@
 """Checks that a backbone has not seen its test data.
 
-Test data is refused if it has a file or a patient of the validation data that chose the backbone's checkpoint. Test
-images that are near-duplicates of pretraining frames are counted.
+Test data is refused if it has a file or a patient of the validation data that chose the backbone's checkpoint, or that
+of a backbone from which it learnt. Test images that are near-duplicates of pretraining frames are counted.
 """
 
 import os
@@ -27,12 +27,16 @@ from lemonkit.evaluation.head_training import tested_rows
 from lemonkit.evaluation.images import BenchmarkImages, file_identity
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Features, LabelledImages, Rows
-from lemonkit.runs import validation_images_of
+from lemonkit.runs import inherited_validations_of, validation_images_of, validations_behind
 from lemonkit.training import Validation
 
 # Below curation's threshold, since a benchmark's copy of a frame is cropped and compressed in another way.
 NEAR_DUPLICATE_SIMILARITY = 0.9
 SIMILARITY_BLOCK_SIZE = 4096
+_REMEDY_FOR_A_PARENT = (
+    "it chose a teacher or the starting weights. "
+    "Test on other patients, or train again from the last/ folder of the run that it validated"
+)
 
 
 def refuse_overlap(image_keys: Collection[str], cases: Collection[str], test_data: LabelledImages, remedy: str) -> None:
@@ -53,18 +57,54 @@ def refuse_overlap(image_keys: Collection[str], cases: Collection[str], test_dat
 
 def refuse_overlap_with_backbone(backbone_folder: Path, test_data: LabelledImages, case_names_recur: bool) -> None:
     """Refuse test data that helped to choose a run's backbone. With `case_names_recur`, only files are compared."""
-    image_keys = validation_images_of(backbone_folder)
-    cases_file = _validation_cases_file(backbone_folder.resolve().parent, image_keys)
-    cases = []
-    if not case_names_recur and os.access(cases_file, os.R_OK):
-        cases = read_json(cases_file)
-    refuse_overlap(image_keys, cases, test_data, "test on other patients, or score the run's last/ folder")
+    # These come first, since last/ inherits them too, and is no remedy for them.
+    inherited = inherited_validations_of(backbone_folder)
+    _refuse_validations(inherited, backbone_folder, test_data, case_names_recur, _REMEDY_FOR_A_PARENT)
+    own = [validation_images_of(backbone_folder)]
+    remedy = "test on other patients, or score the run's last/ folder"
+    _refuse_validations(own, backbone_folder, test_data, case_names_recur, remedy)
+
+
+def refuse_overlap_with_parent(parent_folder: Path, test_data: LabelledImages, case_names_recur: bool) -> None:
+    """Refuse, before a training, the test data that its backbone would inherit from starting weights or a teacher."""
+    validations = validations_behind(parent_folder)
+    _refuse_validations(validations, parent_folder, test_data, case_names_recur, _REMEDY_FOR_A_PARENT)
+
+
+def _refuse_validations(
+    validations: Sequence[Collection[str]],
+    backbone_folder: Path,
+    test_data: LabelledImages,
+    case_names_recur: bool,
+    remedy: str,
+) -> None:
+    for image_keys in validations:
+        cases = [] if case_names_recur else _recorded_cases(backbone_folder, image_keys)
+        refuse_overlap(image_keys, cases, test_data, remedy)
 
 
 def record_validation_cases(run_folder: Path, validation: Validation) -> None:
     """Keep the names of the validation data's cases in the run's private folder, for later tests of its backbone."""
+    _record_cases(run_folder, validation.images, validation.cases)
+
+
+def inherit_validation_cases(run_folder: Path, parent_folder: Path) -> None:
+    """Copy to a run's private folder the names of the cases that chose its starting weights or a teacher."""
+    for image_keys in validations_behind(parent_folder):
+        cases = _recorded_cases(parent_folder, image_keys)
+        if cases:
+            _record_cases(run_folder, image_keys, cases)
+
+
+def _record_cases(run_folder: Path, image_keys: Collection[str], cases: Collection[str]) -> None:
     make_private_folder(run_folder)
-    write_json(_validation_cases_file(run_folder, validation.images), list(validation.cases))
+    write_json(_validation_cases_file(run_folder, image_keys), list(cases))
+
+
+def _recorded_cases(backbone_folder: Path, image_keys: Collection[str]) -> list[str]:
+    """Return the names of a validation's cases, if the private folder of the backbone's run is there to be read."""
+    cases_file = _validation_cases_file(backbone_folder.resolve().parent, image_keys)
+    return list(read_json(cases_file)) if os.access(cases_file, os.R_OK) else []
 
 
 def case_names(data: LabelledImages, rows: Rows) -> set[str]:

@@ -8,6 +8,7 @@ from lemonkit.runs.provenance import (
     continuations_of,
     delete_images_and_features,
     exported_backbones,
+    inherited_validations_of,
     pretraining_set,
     remove_outdated_images,
     remove_thumbnails,
@@ -15,6 +16,7 @@ from lemonkit.runs.provenance import (
     training_of,
     trainings_on,
     validation_images_of,
+    validations_behind,
 )
 from lemonkit.runs.run import Run
 from lemonkit.runs.teachers import TeacherRecord, teachers_of
@@ -35,6 +37,7 @@ __all__ = [
     "continuations_of",
     "delete_images_and_features",
     "exported_backbones",
+    "inherited_validations_of",
     "pretraining_set",
     "remove_outdated_images",
     "remove_thumbnails",
@@ -43,4 +46,5 @@ __all__ = [
     "training_of",
     "trainings_on",
     "validation_images_of",
+    "validations_behind",
 ]

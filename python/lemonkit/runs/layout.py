@@ -35,3 +35,5 @@ LABELLED_IMAGES_PREFIX = "pictures-"
 VALIDATION_IMAGES_FILE = "chosen-on.json"
 # There, and in a training's folder: the backbones that taught it, with their licences.
 TEACHERS_FILE = "teachers.json"
+# Likewise: a list of those keys for each validation that chose its starting weights, a teacher, or theirs in turn.
+INHERITED_VALIDATIONS_FILE = "parents-chosen-on.json"

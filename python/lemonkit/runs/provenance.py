@@ -55,6 +55,21 @@ def validation_images_of(backbone: Path) -> set[str]:
     return set(read_json(path))
 
 
+def inherited_validations_of(folder: Path) -> list[list[str]]:
+    """Return the keys of the images of each validation that chose a backbone's starting weights, teachers or theirs."""
+    path = folder / layout.INHERITED_VALIDATIONS_FILE
+    if not path.is_file():
+        return []
+    validations: list[list[str]] = read_json(path)
+    return validations
+
+
+def validations_behind(backbone: Path) -> list[list[str]]:
+    """Return the validations that whatever learns from a backbone inherits: its own, and those it has inherited."""
+    own = sorted(validation_images_of(backbone))
+    return ([own] if own else []) + inherited_validations_of(backbone)
+
+
 def trainings_on(run: Path, videos: Collection[str], fingerprint: str) -> dict[Path, bool | None]:
     """Tell, for each training in a run's folder, whether it saw one of the videos. None means that it is unknown.
 

@@ -20,6 +20,7 @@ from lemonkit.runs import layout
 from lemonkit.runs.best_checkpoint import BestCheckpoint
 from lemonkit.runs.checkpoints import CheckpointFolder
 from lemonkit.runs.frame_index import FrameIndex
+from lemonkit.runs.provenance import inherited_validations_of, validations_behind
 from lemonkit.runs.teachers import TeacherRecord, teachers_of, write_teachers
 
 
@@ -126,6 +127,12 @@ class Run:
         write_teachers(self._folder / layout.STARTING_WEIGHTS_FOLDER, inherited)
         write_teachers(self._folder, list(dict.fromkeys([*teachers, *inherited])))
 
+    def inherit_validations(self, parent_folders: Sequence[Path]) -> None:
+        """Record the validation data that chose this training's starting weights or teachers. Its exports list it."""
+        validations = {tuple(images) for folder in parent_folders for images in validations_behind(folder)}
+        if validations:
+            write_json(self._folder / layout.INHERITED_VALIDATIONS_FILE, sorted(validations))
+
     def begin(self, steps_done: int) -> None:
         """Write the training's manifest, and delete what was logged after the step from which it resumes."""
         self._write_manifest(self._folder)
@@ -163,7 +170,7 @@ class Run:
     def save_candidate(self, step: int, encoder: Encoder) -> None:
         """Save the weights of a checkpoint that is the best so far."""
         teachers = teachers_of(self._folder if step else self._folder / layout.STARTING_WEIGHTS_FOLDER)
-        _save_encoder(encoder, self._candidates / str(step), teachers)
+        self._save_encoder(encoder, self._candidates / str(step), teachers)
 
     def delete_other_candidates(self, step: int) -> None:
         """Delete the weights of every candidate but the one of this step."""
@@ -178,7 +185,7 @@ class Run:
 
     def finish(self, last: Encoder, best: BestCheckpoint, validation_images: Sequence[str]) -> None:
         """Save the final weights, and make the best candidate the training's backbone."""
-        _save_encoder(last, self._folder / layout.LAST_FOLDER, teachers_of(self._folder))
+        self._save_encoder(last, self._folder / layout.LAST_FOLDER, teachers_of(self._folder))
         write_json(self._folder / layout.BEST_CHECKPOINT_FILE, best.model_dump())
         candidate = self._candidates / str(best.chosen.step)
         if validation_images:
@@ -199,10 +206,12 @@ class Run:
         manifest = {"format": layout.FORMAT, "lemonkit": metadata.version("lemonkit"), **self._identity}
         write_json(folder / layout.MANIFEST_FILE, manifest)
 
-
-def _save_encoder(encoder: Encoder, folder: Path, teachers: Sequence[TeacherRecord]) -> None:
-    with atomic(folder) as partial:
-        partial.mkdir()
-        encoder.export(partial)
-        write_teachers(partial, teachers)
-        write_checksums(partial, WEIGHTS_FILE)
+    def _save_encoder(self, encoder: Encoder, folder: Path, teachers: Sequence[TeacherRecord]) -> None:
+        with atomic(folder) as partial:
+            partial.mkdir()
+            encoder.export(partial)
+            write_teachers(partial, teachers)
+            validations = inherited_validations_of(self._folder)
+            if validations:
+                write_json(partial / layout.INHERITED_VALIDATIONS_FILE, validations)
+            write_checksums(partial, WEIGHTS_FILE)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -114,6 +115,12 @@ class Pretraining:
     augmentation: Augmentation
     objective: Objective
     seed: int
+
+    @property
+    def parent_folders(self) -> list[Path]:
+        """The folders of its starting weights and its teachers, which may be the exports of other runs."""
+        parents = [self.backbone, *self.objective.backbone_options().values()]
+        return [parent.folder for parent in parents if parent.folder is not None]
 
     def frame_count(self, selected: int) -> int:
         """Return the number of frames to train on, of this many selected ones."""

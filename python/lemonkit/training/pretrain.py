@@ -39,6 +39,7 @@ def pretrain_backbone(
         for earlier_run in earlier_runs:
             run.take_output_cache(earlier_run)
         run.record_teachers(teachers_behind(pretraining), pretraining.backbone.folder)
+        run.inherit_validations(pretraining.parent_folders)
         write_frame_index(frames, dataset, pretraining.augmentation)
 
     run_training(pretraining_job(pretraining, frames, callbacks), run, device, prepare)
@@ -86,10 +87,8 @@ def _record_provenance(run: Run, dataset: Dataset, pretraining: Pretraining) -> 
     Withdrawing a case follows these links to every backbone that has learnt from it.
     """
     record_run(dataset.path, run.path)
-    for backbone in [pretraining.backbone, *pretraining.objective.backbone_options().values()]:
-        if backbone.folder is None:
-            continue
-        parent = training_of(backbone.folder)
+    for folder in pretraining.parent_folders:
+        parent = training_of(folder)
         if parent is not None:
             record_continuation(parent, run.path)
     run.record_dataset(dataset.path)
