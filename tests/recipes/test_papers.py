@@ -80,6 +80,12 @@ def test_a_mistaken_duration_is_explained(warmup, message):
         lemonkit.load_recipe("endodino", {"pretrain.warmup": warmup})
 
 
+@pytest.mark.parametrize("recipe", ["endodino", "endodino-l"])
+def test_dinov2s_slow_start_is_not_taken_for_a_collapse(recipe):
+    options = lemonkit.load_recipe(recipe).pretrain
+    assert options.collapse_grace >= options.warmup.steps
+
+
 def test_lemonfms_teacher_drops_paths_and_endodinos_does_not():
     for recipe, is_random in ("lemonfm", True), ("endodino", False):
         teacher = Training(recipe).learner.teacher

@@ -160,3 +160,8 @@ def test_other_options_destroy_no_earlier_training(small_dataset, tmp_path):
 def test_a_failing_run_stops_with_its_cause_and_exports_nothing(small_dataset, tmp_path, settings, cause):
     assert cause in error_of(*pretrain_arguments(small_dataset, tmp_path, tiny(settings)))
     assert not (tmp_path / "backbone").exists()
+
+
+def test_no_collapse_is_counted_during_the_grace(small_dataset, tmp_path):
+    flat = tiny({"objective.dino.teacher_temperature": 5}, collapse_patience=2, collapse_grace=3)
+    assert "collapsed, at step 5" in error_of(*pretrain_arguments(small_dataset, tmp_path, flat))

@@ -21,6 +21,7 @@ RESUMABLE_OPTIONS = {
     "accumulation",
     "activation_checkpointing",
     "checkpoint_minutes",
+    "collapse_grace",
     "collapse_patience",
     "compile",
     "devices",
@@ -59,6 +60,7 @@ class TrainerOptions(Options):
     drop_path: _Fraction = 0.0
     precision: Literal["auto", "bf16", "fp32"]
     probes: PositiveInt
+    collapse_grace: NonNegativeInt = 0
     collapse_patience: PositiveInt | None = None
     devices: int = Field(ge=1, le=64)
     parallel: Literal["ddp", "fsdp"]

@@ -261,9 +261,9 @@ class Trainer:
                 raise DivergedError(f"the {name.replace('_', ' ')} is not finite at step {metrics['step']}; {remedy}")
 
     def _check_collapse(self, metrics: dict[str, float]) -> None:
-        """Stop once the learner has reported a collapse for `collapse_patience` steps in a row."""
+        """Stop once the learner has reported a collapse for `collapse_patience` steps in a row, after any grace."""
         cause = self.learner.collapse(metrics)
-        if not cause:
+        if not cause or metrics["step"] <= self.options.collapse_grace:
             self._collapsed_steps = 0
             return
         self._collapsed_steps += 1
