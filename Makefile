@@ -1,4 +1,4 @@
-# Every target installs and builds what it needs first.
+# Every target but gpu-check and lock installs and builds what it needs first.
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(HOME)/.cargo/bin
 export VIRTUAL_ENV := $(CURDIR)/.venv
@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --n
 # For planting names in many scripts. Pillow shapes them with FriBiDi.
 FONTS := fonts-dejavu-core fonts-freefont-ttf fonts-liberation fonts-wqy-microhei libfribidi0
 
-.PHONY: setup demo lint test test-fast bench wheel installs lock
+.PHONY: setup demo lint test test-fast bench wheel installs gpu-bundle gpu-check lock
 
 setup:
 	@scripts/install-system-packages $(PYTHON)
@@ -52,6 +52,17 @@ wheel: setup
 
 installs: wheel
 	$(BIN)/python scripts/check_installs.py
+
+gpu-bundle: setup
+	$(BIN)/python scripts/build_gpu_bundle.py $(OPTIONS)
+
+# This needs no network, Rust or FFmpeg. In an unpacked bundle, it installs wheels/ into site/ and changes nothing else.
+gpu-check: $(if $(wildcard wheels/*.whl),site)
+	env PYTHONPATH="$(CURDIR)/site$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) benchmarks/gpu_check.py $(OPTIONS)
+
+site: $(wildcard wheels/*.whl)
+	rm -rf site
+	env $(PYTHON) -m pip install --quiet --no-index --no-deps --no-warn-conflicts --target site wheels/*.whl
 
 lock:
 	$(BIN)/uv pip compile $(LOCK) pyproject.toml --all-extras --group dev --output-file requirements.lock

@@ -96,7 +96,7 @@ def add_licences(wheel: Path, libraries: Sequence[Path]) -> None:
     print(f"It bundles {len(libraries)} libraries. FFmpeg's licence: {licence}. See licenses/bundled/NOTICE inside it.")
 
 
-def build_wheel(scratch: Path, maturin_options: Sequence[str]) -> None:
+def build_wheel(scratch: Path, maturin_options: Sequence[str], destination: Path) -> None:
     """Build the wheel with maturin, unpack it, check it, add the licences, and pack it again."""
     command: list[str | Path] = ["maturin", "build", "--release", "--locked", "--out", scratch, *maturin_options]
     subprocess.run(command, check=True, cwd=ROOT)
@@ -107,10 +107,10 @@ def build_wheel(scratch: Path, maturin_options: Sequence[str]) -> None:
     libraries = sorted(wheel.glob("*.libs/*"))
     if libraries:
         add_licences(wheel, libraries)
-    (ROOT / "dist").mkdir(exist_ok=True)
-    print(output_of(sys.executable, "-m", "wheel", "pack", wheel, "--dest-dir", ROOT / "dist"), end="")
+    destination.mkdir(exist_ok=True)
+    print(output_of(sys.executable, "-m", "wheel", "pack", wheel, "--dest-dir", destination), end="")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        build_wheel(Path(folder), sys.argv[1:])
+        build_wheel(Path(folder), sys.argv[1:], ROOT / "dist")

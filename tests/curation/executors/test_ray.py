@@ -156,6 +156,15 @@ def test_a_clusters_gpus_run_all_models_unless_the_device_is_the_cpu(monkeypatch
     assert on_cpu.devices == ("cpu",)
 
 
+def test_a_node_that_lacks_a_plugin_stops_the_command(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    curation = lemonkit.load_recipe(settings=SETTINGS).curation()
+    with closing(RayExecutor(ExecutionOptions(workers=1), curation, "cpu")) as executor:
+        executor._pickled_curation = b"cabsent_plugin\nFilter\n."  # a class of a module that is not installed
+        with pytest.raises(LemonError, match=r"cannot start a worker.*No module named 'absent_plugin'"):
+            executor.submit(describe_worker).result()
+
+
 @pytest.mark.usefixtures("workers_import_tests")
 def test_the_private_cluster_is_private_and_keeps_to_the_gpu_that_is_named(monkeypatch):
     curation = lemonkit.load_recipe(settings=SETTINGS).curation()
