@@ -21,7 +21,12 @@ ROOMY_CORES = 12
 
 def unmet_requirements() -> Iterator[str]:
     """Name each dependency of lemonkit and of the tests that is missing or too old."""
-    for text in [*metadata.requires("lemonkit"), "pytest", "pytest-xdist"]:
+    try:
+        dependencies = metadata.requires("lemonkit")
+    except metadata.PackageNotFoundError:
+        yield "lemonkit is not installed; run the check in the bundle that `make gpu-bundle` packs"
+        return
+    for text in [*dependencies, "pytest", "pytest-xdist"]:
         requirement = Requirement(text)
         if requirement.marker and not requirement.marker.evaluate({"extra": ""}):
             continue
