@@ -387,7 +387,8 @@ def pretrain_with(
         for folder in recipe.pretraining().parent_folders:
             inherit_validation_cases(output, folder)
         _announce_method(recipe, selected)
-    callbacks = ValidationCallbacks(effective_rank_callback(dataset, recipe.evaluation()), validation)
+    effective_rank = effective_rank_callback(dataset, recipe.evaluate.frame_pairs, recipe.pretrain.precision)
+    callbacks = ValidationCallbacks(effective_rank, validation)
     return pretrain_backbone(dataset, output, recipe.pretraining(), callbacks, recipe.device, earlier_runs)
 
 

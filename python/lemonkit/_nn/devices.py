@@ -47,6 +47,13 @@ def has_fast_bf16(device: torch.device) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def trains_in_bf16(precision: Precision, device: torch.device) -> bool:
+    """Tell whether a training runs in bf16. "auto" does wherever that is faster."""
+    if precision == "auto":
+        return has_fast_bf16(device)
+    return precision == "bf16"
+
+
 def infers_in_bf16(precision: Precision, device: str) -> bool:
     """Tell whether a frozen backbone runs in bf16. "auto" keeps a CPU in fp32, so that all CPUs give one score."""
     if precision == "auto":

@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from lemonkit._nn.devices import Precision, trains_in_bf16
 from lemonkit.dataset import Dataset, FrameImages
 from lemonkit.evaluation.bootstrap import pool_folds, validation_score
 from lemonkit.evaluation.cache import validation_identity
@@ -26,11 +27,16 @@ from lemonkit.plugins.evaluation import LabelledImages
 from lemonkit.training import Validation, ValidationContext
 
 
-def effective_rank_callback(dataset: Dataset, evaluation: Evaluation) -> Callable[[ValidationContext], float]:
-    """Return a function that gives the effective rank of an encoder's features of evenly spread selected frames."""
+def effective_rank_callback(
+    dataset: Dataset, max_frames: int, precision: Precision
+) -> Callable[[ValidationContext], float]:
+    """Return a function that gives the effective rank of an encoder's features of evenly spread selected frames.
+
+    `precision` is the training's. Ranks are only compared with each other, and in fp32 a few frames cost a bf16 step.
+    """
     rows = dataset.rows("selected")
-    stride = max(1, math.ceil(len(rows) / evaluation.options.frame_pairs))
-    return partial(_effective_rank_on, dataset.images(rows[::stride]), evaluation.bf16)
+    stride = max(1, math.ceil(len(rows) / max_frames))
+    return partial(_effective_rank_on, dataset.images(rows[::stride]), precision)
 
 
 def benchmark_validation(benchmark: BenchmarkData, evaluation: Evaluation) -> Validation:
@@ -69,9 +75,10 @@ def _validation_as_test(data: LabelledImages) -> LabelledImages:
     )
 
 
-def _effective_rank_on(frames: FrameImages, bf16: bool, context: ValidationContext) -> float:
+def _effective_rank_on(frames: FrameImages, precision: Precision, context: ValidationContext) -> float:
     if context.rank_frames is not None and context.rank_frames < len(frames):
         frames = frames.subset(np.linspace(0, len(frames) - 1, context.rank_frames).round().astype(np.intp))
+    bf16 = trains_in_bf16(precision, context.rank.device)
     features = FeatureExtractor.in_training(context, bf16).uncached_features(StoredImages(frames))
     return context.rank.run_on_zero(lambda: effective_rank(features))
 

@@ -13,8 +13,8 @@ from lemonkit.plugins.backbones import Encoder
 from lemonkit.runs import BestCheckpoint, Candidate, Run
 from lemonkit.training.distributed import Rank
 
-# All of a training's effective ranks together take one frame for this many samples that it trains on.
-SAMPLES_PER_RANK_FRAME = 40
+# All of a training's effective ranks together take one frame for this many views that it trains on.
+VIEWS_PER_RANK_FRAME = 40
 MIN_RANK_FRAMES = 16
 
 
@@ -67,10 +67,10 @@ class ValidationCallbacks:
     validation: Validation | None = None
     rank_frames: int | None = None
 
-    def sized_for(self, samples: int, probes: int) -> Self:
-        """Return callbacks whose effective ranks cost little beside a training on this many samples."""
+    def sized_for(self, views: int, probes: int) -> Self:
+        """Return callbacks whose effective ranks cost little beside a training on this many full-size views."""
         measurements = probes + 1  # the starting weights are measured too
-        return replace(self, rank_frames=max(samples // (SAMPLES_PER_RANK_FRAME * measurements), MIN_RANK_FRAMES))
+        return replace(self, rank_frames=max(views // (VIEWS_PER_RANK_FRAME * measurements), MIN_RANK_FRAMES))
 
 
 class ModelSelector:

@@ -61,6 +61,7 @@ def pretraining_job(pretraining: Pretraining, frames: FrameIndex, callbacks: Val
     options = pretraining.options
     objective = pretraining.objective
     steps = pretraining.steps(frames.anchor_count)
+    global_views = steps * options.batch_size * (1 if objective.view_count == 1 else 2)
     return TrainingJob(
         build_encoder=partial(encoder_of, pretraining.backbone),
         build_learner=objective.build,
@@ -68,7 +69,7 @@ def pretraining_job(pretraining: Pretraining, frames: FrameIndex, callbacks: Val
         steps=steps,
         options=options,
         seed=pretraining.seed,
-        callbacks=callbacks.sized_for(steps * options.batch_size, options.probes),
+        callbacks=callbacks.sized_for(global_views, options.probes),
         min_rank_fraction=options.least_rank,
         cache_gigabytes=pretraining.cache_gigabytes(frames.anchor_count),
     )
