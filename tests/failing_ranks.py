@@ -1,9 +1,11 @@
-"""Work in which a rank fails or is slow. As a script, it is what torchrun launches."""
+"""Work in which a rank or one of its workers fails, or is slow. As a script, it is what torchrun launches."""
 
 import os
+import resource
 import signal
 import sys
 import time
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 from lemonkit.errors import LemonError
+from lemonkit.training import Batch, BatchLoader
 from lemonkit.training.distributed import join_process_group, on_sigterm
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
@@ -43,6 +46,23 @@ def seconds_since(clock):
 def outlast_the_timeout_on_rank_0(rank):
     dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1))
     assert rank.run_on_zero(lambda: time.sleep(3) or "done") == "done"
+
+
+@dataclass(frozen=True)
+class FailingLoader(BatchLoader):
+    """Its worker meets a bug at step 1, and has no shared memory left at step 2."""
+
+    sample_count = 4
+
+    def make_batch(self, draws):
+        if draws[0] == 1:
+            raise KeyError("a bug")
+        if draws[0] == 2:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        return Batch([torch.zeros(1000)])
+
+    def preview(self, draw):
+        return []
 
 
 if __name__ == "__main__":

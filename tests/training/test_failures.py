@@ -5,9 +5,17 @@ import subprocess
 from functools import partial
 
 import pytest
+import torch
 
 import failing_ranks
-from failing_ranks import MAX_SECONDS, TORCHRUN, fail_on_rank_1, outlast_the_timeout_on_rank_0, seconds_since
+from failing_ranks import (
+    MAX_SECONDS,
+    TORCHRUN,
+    FailingLoader,
+    fail_on_rank_1,
+    outlast_the_timeout_on_rank_0,
+    seconds_since,
+)
 from lemonkit.errors import LemonError
 from lemonkit.training.distributed import launch_ranks
 
@@ -46,3 +54,11 @@ def test_a_stuck_rank_ends_under_torchrun(tmp_path, failure, message):
 
 def test_slow_work_on_rank_0_outlasts_the_timeout_of_the_devices_collectives():
     launch_ranks(outlast_the_timeout_on_rank_0, 2, "cpu")
+
+
+@pytest.mark.parametrize(("step", "error", "message"), [(1, KeyError, "a bug"), (2, LemonError, "enlarge /dev/shm")])
+def test_a_workers_failure_is_raised_and_leaves_no_worker_to_wait_for(step, error, message):
+    with pytest.raises(error, match=message) as raised:
+        list(FailingLoader(batch_size=1, seed=0).batches(range(step, step + 1), 1, torch.device("cpu")))
+    assert raised.value.__traceback__, "the error is still held, as when it ends a command"
+    assert not multiprocessing.active_children()

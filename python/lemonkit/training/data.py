@@ -5,6 +5,7 @@ Companions are further frames, such as LemonFM's neighbours, from which some of 
 """
 
 import signal
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
@@ -15,10 +16,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from lemonkit._io.images import RGBImage
-from lemonkit.errors import LemonError
+from lemonkit.errors import LemonError, first_line
 from lemonkit.plugins.training import Augmentation, Frames, SampleInfo
 from lemonkit.runs import FrameIndex
 
@@ -95,7 +96,10 @@ class BatchLoader(Dataset[Batch | LemonError], ABC):
         """
         draws = range(step * self.batch_size, (step + 1) * self.batch_size)
         try:
-            return self.make_batch(draws[self.rank :: self.rank_count])
+            batch = self.make_batch(draws[self.rank :: self.rank_count])
+            if get_worker_info() is not None:
+                _move_to_shared_memory(batch)
+            return batch
         except LemonError as error:
             return error
         except OSError as error:
@@ -112,10 +116,16 @@ class BatchLoader(Dataset[Batch | LemonError], ABC):
             worker_init_fn=_ignore_sigterm,
             pin_memory=device.type == "cuda",
         )
-        for batch in loader:
-            if isinstance(batch, LemonError):
-                raise batch
-            yield batch.to(device)
+        try:
+            for batch in loader:
+                if isinstance(batch, LemonError):
+                    raise batch
+                yield batch.to(device)
+        except BaseException as error:
+            # Torch ends its workers once nothing refers to them. Otherwise Python would wait for them for ever at
+            # its exit, since they ignore SIGTERM.
+            traceback.clear_frames(error.__traceback__)
+            raise
 
 
 @dataclass(frozen=True)
@@ -202,6 +212,16 @@ def _shuffled_indices(count: int, seed: int, epoch: int) -> NDArray[np.uint32]:
     indices = np.arange(count, dtype=np.uint32)  # 32 bits, because every worker holds a copy
     np.random.default_rng([seed, epoch]).shuffle(indices)
     return indices
+
+
+def _move_to_shared_memory(batch: Batch) -> None:
+    """Do now what sending a batch would. An error in the sending thread is lost, and the trainer waits for ever."""
+    try:
+        for tensor in [*batch.tensors, *(batch.sample_info or ())]:
+            tensor.share_memory_()
+    except RuntimeError as error:
+        remedy = "enlarge /dev/shm, as with `docker run --shm-size=16g`, or lower pretrain.workers"
+        raise LemonError(f"the batches do not fit in shared memory ({first_line(error)}); {remedy}") from None
 
 
 def _ignore_sigterm(_worker: int) -> None:
