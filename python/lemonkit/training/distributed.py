@@ -220,6 +220,8 @@ def parallelise(learner: Learner, options: TrainerOptions, rank: Rank) -> nn.Mod
     blocks = learner.blocks()
     if options.compile:
         torch.compiler.config.recompile_limit = _RECOMPILE_LIMIT
+        # Gradients are exchanged between blocks anyway, so the compiler need not cut up a block for DDP.
+        torch._dynamo.config.optimize_ddp = False
         learner.compile_parts()
     if options.activation_checkpointing:
         wrappers = _checkpoint_activations(learner.student, learner.student.blocks())
