@@ -26,7 +26,7 @@ from lemonkit.training.config import TrainerOptions
 from lemonkit.training.data import Batch, BatchLoader, derive_seed
 from lemonkit.training.distributed import Rank, check_ranks, join_process_group, launch_ranks, on_sigterm, parallelise
 from lemonkit.training.model_selection import ModelSelector, ValidationCallbacks
-from lemonkit.training.monitoring import MetricsLogger, write_contact_sheet
+from lemonkit.training.monitoring import MetricsLogger, Stopwatch, write_contact_sheet
 from lemonkit.training.optim import apply_schedules, build_optimiser, freeze_first_layers, parameter_scales
 from lemonkit.training.output_cache import open_output_cache
 
@@ -119,6 +119,7 @@ class Trainer:
 
     def __init__(self, job: TrainingJob, run: Run, rank: Rank) -> None:
         options = job.options
+        self.stopwatch = Stopwatch()
         self.job = job
         self.options = options
         self.run = run
@@ -148,7 +149,6 @@ class Trainer:
         self._collapsed_steps = 0
         self._validation_steps = {round(job.steps * n / options.probes) for n in range(1, options.probes + 1)}
         self._sigterm_received = False
-        self._last_save_time = time.monotonic()
 
     def train(self) -> None:
         """Do the steps that remain after the latest checkpoint, and save the best and the last weights."""
@@ -159,7 +159,6 @@ class Trainer:
             self.rank.run_on_zero(lambda: write_contact_sheet(self.run.sheet, self.loader))
             if not self.selector.best.candidates:
                 self._validate()  # the starting weights are a candidate too
-            self._last_save_time = time.monotonic()
             for step in steps:
                 start = time.monotonic()
                 batch = next(batches)
@@ -173,6 +172,7 @@ class Trainer:
                     self._validate()
                 self._save_or_stop_if_due()
         self.selector.finish(self.learner.result())
+        self.logger.log_timings(self.stopwatch)
 
     def train_step(self, step: int, batch: Batch) -> dict[str, float]:
         """Take one optimiser step, and return the metrics to log, as means over the ranks."""
@@ -274,24 +274,26 @@ class Trainer:
             raise CollapsedError(f"training has collapsed, at step {metrics['step']}: for {patience} steps, {cause}")
 
     def _validate(self) -> None:
-        self.logger.log_validation(self.selector.validate(self.steps_done, self.learner.result()))
+        with self.stopwatch.timing("validations"):
+            self.logger.log_validation(self.selector.validate(self.steps_done, self.learner.result()))
 
     def _note_sigterm(self) -> None:
         self._sigterm_received = True
 
     def _save_or_stop_if_due(self) -> None:
-        """Save after a validation, every `checkpoint_minutes` and on SIGTERM, which then stops the training."""
-        minutes_unsaved = (time.monotonic() - self._last_save_time) / 60
+        """Save when a checkpoint is due, and on SIGTERM, which then stops the training."""
+        is_last_step = self.steps_done == self.job.steps
         requests: dict[str, Tensor | float] = {
-            "save": minutes_unsaved >= self.options.checkpoint_minutes,
+            "save": self.checkpointer.is_due(self.options.checkpoint_minutes, is_last_step),
             "stop": self._sigterm_received,
         }
         # The ranks' clocks and signals differ, and all must act on what one of them asks for.
         votes = mean_over_ranks(requests, self.rank.device)
         should_stop = votes["stop"] > 0
-        if should_stop or votes["save"] > 0 or self.steps_done in self._validation_steps:
-            self._save()
-        if should_stop and self.steps_done < self.job.steps:
+        if should_stop or votes["save"] > 0:
+            with self.stopwatch.timing("checkpoints"):
+                self._save()
+        if should_stop and not is_last_step:
             saved = f"with step {self.steps_done} saved"
             raise TrainingStoppedError(f"stopped by SIGTERM, {saved}; run the command again to resume")
 
@@ -301,9 +303,9 @@ class Trainer:
             "collapsed_for": self._collapsed_steps,
             "choice": self.selector.best.model_dump(),
         }
+        self.selector.save_best()
         self.checkpointer.save(self.steps_done, state)
         self.selector.delete_beaten_candidates()
-        self._last_save_time = time.monotonic()
 
     def _resume(self) -> None:
         """Restore the latest checkpoint, if there is one."""
