@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 from torch.nn import functional
@@ -14,6 +15,7 @@ from torch.nn import functional
 import lemonkit
 from commands import as_options, tiny, weights
 from lemonkit._io.images import resize
+from lemonkit.plugins.backbones import Encoder
 from lemonkit.plugins.training import Augmentation, BackboneOption, FrozenTeacher, Learner, Objective
 from lemonkit.training import ValidationCallbacks, run_for
 from lemonkit.training.pretrain import pretraining_job, write_frame_index
@@ -66,13 +68,13 @@ class ConstantRank:
         return 1.0
 
 
-def prepared_job(dataset, output, settings, stop_midway=False):
+def prepared_job(dataset, output, settings, stop_midway=False, callbacks=None):
     """Return a job of two validations, and its run with the frames indexed."""
     pretraining = load_pretraining(settings | {"pretrain.probes": 2})
     run = run_for(dataset, output, pretraining, None)
     frames = run.frame_index(dataset)
     write_frame_index(frames, dataset, pretraining.augmentation)
-    return pretraining_job(pretraining, frames, ValidationCallbacks(ConstantRank(stop_midway))), run
+    return pretraining_job(pretraining, frames, callbacks or ValidationCallbacks(ConstantRank(stop_midway))), run
 
 
 class Thumbnail(Augmentation):
@@ -137,6 +139,29 @@ def assert_samples_are_described_truly(dataset, log, count):
         assert time == np.float32(frames[frame]["time"])
         assert pixel_sum == resize(dataset.images(kept)[frame], 32, 32).sum()
     return samples
+
+
+def spread_of_buffers(context):
+    """Stands in for the effective rank, and returns how far the ranks' batch-norm statistics are apart."""
+    sums = context.rank.run_on_all(lambda: sum(float(buffer.sum()) for buffer in context.encoder.buffers()))
+    return max(sums) - min(sums)
+
+
+def validate_in_chunks_of_four(jobs, log, rank):
+    """Train each job, with so small chunks of features that all ranks get some. Count what this rank embeds."""
+    real_pixels = Encoder.pixels
+
+    def pixels(encoder, images):
+        with Path(f"{log}-{rank.index}").open("a") as file:
+            file.write("." * len(images))
+        return real_pixels(encoder, images)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lemonkit.evaluation.images.CHUNK_SIZE", 4)
+        patch.setattr("lemonkit.evaluation.features.CHUNK_SIZE", 4)
+        patch.setattr("lemonkit.evaluation.head_training.MIN_STEPS", 5)
+        patch.setattr(Encoder, "pixels", pixels)
+        train_in_turn(jobs, rank)
 
 
 def train_in_turn(jobs, rank):

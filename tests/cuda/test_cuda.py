@@ -1,12 +1,22 @@
-"""Training on a GPU. These need neither FFmpeg nor a download, since the data set is a stored, synthetic one."""
+"""Training, evaluation and prediction on a GPU. All data is synthetic, and needs neither FFmpeg nor a download."""
 
+import csv
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
 
-from commands import pretrain, tiny
+import lemonkit
+import miniatures
+from commands import QUICK_EVALUATION, evaluate, pretrain, tiny
+from failing_ranks import MAX_SECONDS, fail_on_rank_1, seconds_since
+from labelled_data import write_two_classes
+from lemonkit._nn.devices import choose_device, has_fast_bf16
 from lemonkit.errors import LemonError
 from lemonkit.training import run_training
+from lemonkit.training.distributed import launch_ranks
 from lemonkit.training.trainer import TrainingStoppedError
 from trainings import (
     CACHED_DISTILLATION,
@@ -20,6 +30,7 @@ from trainings import (
 )
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+needs_two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 CUDA = {"device": "cuda"}
 
 
@@ -84,3 +95,80 @@ def test_running_out_of_memory_names_the_remedies(small_dataset, tmp_path):
     huge = {"objective.dino.prototypes": 1 << 22, "augmentation.multicrop.local_views": 256}
     with pytest.raises(LemonError, match=r"out of memory; raise pretrain\.accumulation"):
         pretrain(small_dataset, tmp_path, CUDA | huge, batch_size=128)
+
+
+@pytest.fixture(scope="module")
+def labelled(tmp_path_factory):
+    """Return a folder with a miniature of each benchmark, by its name."""
+    folder = tmp_path_factory.mktemp("labelled")
+    write_two_classes(folder / "folder")
+    miniatures.masks(folder / "kvasir-seg")
+    miniatures.cholec80(folder / "cholec80", frames=True)
+    return folder
+
+
+def values(result):
+    return [estimate.value for score in result.scores for estimate in score.backbones.values()]
+
+
+def test_the_gpu_is_chosen():
+    assert choose_device("auto") == "cuda"
+
+
+def test_evaluation_follows_the_cpus_and_caches_its_features_apart(labelled, tmp_path):
+    on_cpu = evaluate("folder", labelled / "folder", output=tmp_path)
+    cached = set(tmp_path.glob("evaluation/*.npy"))
+    on_gpu = evaluate("folder", labelled / "folder", CUDA, output=tmp_path)
+    assert values(on_gpu) == pytest.approx(values(on_cpu), abs=0.1)
+    assert (set(tmp_path.glob("evaluation/*.npy")) > cached) == has_fast_bf16(torch.device(CUDA["device"]))
+
+
+def test_every_head_trains_and_predicts_as_on_the_cpu(labelled, tmp_path):
+    for benchmark, heads in ("cholec80", ["linear", "tcn", "pooled"]), ("kvasir-seg", ["dpt"]):
+        settings = CUDA | {"evaluate.heads": heads, "evaluate.refit": False}
+        evaluate(benchmark, labelled / benchmark, settings, output=tmp_path)
+    heads = sorted(tmp_path.glob("heads/*/*"))
+    frames = labelled / "cholec80/frames/video80"
+
+    def chances_and_features(settings, output):
+        recipe = lemonkit.load_recipe(settings=QUICK_EVALUATION | settings)
+        lemonkit.predict("random:test_vit", frames, heads, output / "p", recipe, batch_size=4, out_of_body_check=False)
+        lemonkit.embed("random:test_vit", frames, output / "e", recipe)
+        with (output / "p/frames.csv").open() as file:
+            chances = [[float(row[key]) for key in row if ": " in key] for row in csv.DictReader(file)]
+        return np.array(chances), np.load(output / "e/features.npy")
+
+    cpu_chances, cpu_features = chances_and_features({}, tmp_path / "cpu")
+    chances, features = chances_and_features(CUDA, tmp_path / "gpu")
+    assert features.dtype == np.float32
+    np.testing.assert_allclose(features, cpu_features, atol=0.1)
+    assert abs(chances - cpu_chances).mean() < 0.02
+
+
+def test_fine_tuning_with_checkpointed_activations_follows_the_cpus(labelled):
+    settings = {"evaluate.heads": ["boosted"], "evaluate.finetune": True, "pretrain.workers": 0}
+    on_cpu = evaluate("kvasir-seg", labelled / "kvasir-seg", settings)
+    frugal = {"pretrain.activation_checkpointing": True, "pretrain.precision": "auto"}
+    on_gpu = evaluate("kvasir-seg", labelled / "kvasir-seg", settings | frugal | CUDA)
+    assert values(on_gpu) == pytest.approx(values(on_cpu), abs=0.15)
+
+
+@needs_two_gpus
+@pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
+def test_two_gpus_train_and_validate_as_one_does(small_dataset, labelled, tmp_path, parallel):
+    rank_free = {"objective.dinov2.koleo": 0, "objective.dinov2.warm_centre": False}
+    validation = {"run.validation": "folder", "run.validation_data": str(labelled / "folder")}
+    settings = tiny(DINOV2_WITHOUT_RANDOM_MASKS | rank_free | validation | CUDA, probes=2, workers=0)
+    alone = pretrain(small_dataset, tmp_path / "alone", settings)
+    shared = pretrain(small_dataset, tmp_path / "shared", settings, devices=2, parallel=parallel)
+    assert losses(shared) == pytest.approx(losses(alone), rel=0.003)
+    for candidate, expected in zip(shared.choice.candidates, alone.choice.candidates, strict=True):
+        assert candidate.model_dump() == pytest.approx(expected.model_dump(), rel=0.1)
+
+
+@needs_two_gpus
+@pytest.mark.parametrize(("failure", "message"), [("error", "shard-7.tar is damaged"), ("killed", "rank 1 .* SIGKILL")])
+def test_a_failure_ends_a_rank_that_waits_in_nccl(tmp_path, failure, message):
+    with pytest.raises(LemonError, match=message):
+        launch_ranks(partial(fail_on_rank_1, failure, "collective", tmp_path / "clock"), 2, CUDA["device"])
+    assert seconds_since(tmp_path / "clock") < MAX_SECONDS

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 import lemonkit
 from commands import QUICK_EVALUATION, as_options, error_of, evaluate, lemon
 from labelled_data import LINEAR_ONLY, stored_images
+from lemonkit.evaluation.finetuning import SupervisedLearner
 
 pytestmark = pytest.mark.slow
 
@@ -35,3 +36,32 @@ def test_fine_tuning_without_an_output_leaves_no_image_behind(two_classes, tmp_p
     result = evaluate("folder", two_classes, LINEAR_ONLY | {"evaluate.finetune": True})
     assert result.protocol.startswith("fine-tuned")
     assert stored_images(tmp_path) == []
+
+
+@pytest.mark.parametrize("backbone", ["random:test_vit", "random:test_convnext"])
+def test_activation_checkpointing_keeps_less_and_trains_the_same(kvasir_seg, tmp_path, monkeypatch, backbone):
+    forward = SupervisedLearner.forward
+    kept_bytes = []
+
+    def measured_forward(learner, *arguments):
+        assert len(learner.blocks()) == len(set(learner.blocks())), "FSDP would shard a block twice"
+        kept_bytes.append(0)
+
+        def keep(tensor):
+            kept_bytes[-1] += tensor.nbytes
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            return forward(learner, *arguments)
+
+    monkeypatch.setattr(SupervisedLearner, "forward", measured_forward)
+    weights = []
+    for is_checkpointed in False, True:
+        settings = {"evaluate.heads": ["boosted"], "evaluate.finetune": True, "finetune.least_steps": 2}
+        settings["pretrain.activation_checkpointing"] = is_checkpointed
+        output = tmp_path / str(is_checkpointed)
+        evaluate("kvasir-seg", kvasir_seg, settings, backbone, output=output)
+        weights.append([load_file(file) for file in sorted(output.glob("evaluation/tuned-*/last/*.safetensors"))])
+    assert kept_bytes[-1] < 0.6 * kept_bytes[0]
+    assert weights[0]
+    torch.testing.assert_close(weights[1], weights[0])

@@ -230,3 +230,22 @@ def test_onnx_gives_what_predict_does(trained, tmp_path):
             [float(row[f"phase-tcn: {name}"]) for name in PHASE_NAMES["cholec80"]], abs=2e-4
         )
     assert b"site-packages" not in (tmp_path / "onnx/model.onnx").read_bytes()
+
+
+def test_bf16_predicts_and_embeds_nearly_as_fp32_does(trained, tmp_path):
+    folder, _, heads = trained
+    frames = folder / "cholec80/videos/video80.mp4"
+    chances = {}
+    features = {}
+    for precision in "bf16", "fp32":
+        options = *SIZE, "--set", f'evaluate.precision="{precision}"'
+        output = tmp_path / precision
+        lemon("predict", "random:test_vit", frames, *heads, *options, EVERY_FRAME, "--no-overlay", "-o", output / "p")
+        lemon("embed", "random:test_vit", frames, *options, "-o", output / "e")
+        chances[precision] = np.array(
+            [[float(row[key]) for key in row if ": " in key] for row in rows_of(output / "p")]
+        )
+        features[precision] = np.load(output / "e/features.npy")
+    assert features["bf16"].dtype == np.float32
+    assert 0 < abs(features["bf16"] - features["fp32"]).max() < 0.1
+    assert 0 < abs(chances["bf16"] - chances["fp32"]).mean() < 0.02

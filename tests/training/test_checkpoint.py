@@ -1,10 +1,13 @@
 """Saving and resuming on one rank. test_distributed.py has the checkpoints of several."""
 
+from types import SimpleNamespace
+
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 from commands import error_of, files_of, kill_once, lemon, pretrain, tiny
-from lemonkit.training import run_training
+from lemonkit.training import Rank, checkpoint, run_training
 from lemonkit.training.checkpoint import DamagedCheckpointError
 from lemonkit.training.trainer import TrainingStoppedError
 from trainings import distillation, prepared_job, pretrain_arguments
@@ -94,3 +97,24 @@ def test_a_damaged_checkpoint_is_named(small_dataset, tmp_path):
     file.write_bytes(file.read_bytes()[:5000])
     with pytest.raises(DamagedCheckpointError, match="delete it to train from the start"):
         pretrain(small_dataset, tmp_path, probes=2)
+
+
+def test_a_slow_disk_gets_fewer_checkpoints(tmp_path, monkeypatch):
+    clock = SimpleNamespace(seconds=0)
+
+    def save_for_a_minute(tensors, path):
+        clock.seconds += 60
+        save_file(tensors, path)
+
+    monkeypatch.setattr(checkpoint, "time", SimpleNamespace(monotonic=lambda: clock.seconds))
+    monkeypatch.setattr(checkpoint, "save_file", save_for_a_minute)
+    network = torch.nn.Linear(1, 1)
+    optimiser = torch.optim.AdamW(network.parameters())
+    checkpointer = checkpoint.Checkpointer(tmp_path, network, optimiser, Rank(0, 1, torch.device("cpu")))
+    saved_steps = []
+    for step in range(1, 121):
+        clock.seconds += 60
+        if checkpointer.is_due(10, is_last_step=step == 120):
+            checkpointer.save(step, {})
+            saved_steps.append(step)
+    assert saved_steps == [10, 60, 110, 120]

@@ -2,16 +2,24 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
+import lemonkit
+import miniatures
 from commands import TINY_TRAINING, as_options, error_of, files_of, lemon, pretrain, tiny, weights
+from labelled_data import write_noisy_classes
 from lemonkit._io.images import encode_jpeg
-from lemonkit.training import Validation, ValidationCallbacks, pretrain_backbone
-from trainings import load_pretraining
+from lemonkit.evaluation import effective_rank_callback
+from lemonkit.pipeline import validation_of
+from lemonkit.training import Rank, Validation, ValidationCallbacks, pretrain_backbone, run_training
+from lemonkit.training.distributed import launch_ranks
+from lemonkit.training.trainer import TrainingStoppedError
+from trainings import load_pretraining, prepared_job, spread_of_buffers, validate_in_chunks_of_four
 
 pytestmark = pytest.mark.slow
 
@@ -108,3 +116,59 @@ def test_an_image_in_the_validation_data_cannot_test(small_dataset, videos, tmp_
             f1_of_each_head.append(result["value"])
     assert len(f1_of_each_head) == 2
     assert scores[6] == pytest.approx(np.mean(f1_of_each_head))
+
+
+def test_two_ranks_share_each_validation_and_get_one_ranks_scores(small_dataset, tmp_path):
+    (tmp_path / "folder").mkdir()
+    write_noisy_classes(tmp_path / "folder")
+    miniatures.masks(tmp_path / "kvasir-seg")
+    still = tiny({"head.linear.epochs": 1}, learning_rate=0, head_learning_rate=0, steps=1)
+
+    def jobs(name):
+        for benchmark in "folder", "kvasir-seg":
+            recipe = lemonkit.load_recipe(settings=still).given(
+                validation=benchmark, validation_data=tmp_path / benchmark
+            )
+            callbacks = ValidationCallbacks(effective_rank_callback(small_dataset, 100, "fp32"), validation_of(recipe))
+            yield prepared_job(small_dataset, tmp_path / name / benchmark, still, callbacks=callbacks)
+
+    alone = list(jobs("alone"))
+    shared = list(jobs("shared"))
+    validate_in_chunks_of_four(alone, tmp_path / "alone/images", Rank(0, 1, torch.device("cpu")))
+    resnet = tiny(backbone="timm:test_resnet", steps=2)
+    with_norms = prepared_job(
+        small_dataset, tmp_path / "resnet", resnet, callbacks=ValidationCallbacks(spread_of_buffers)
+    )
+    launch_ranks(partial(validate_in_chunks_of_four, [*shared, with_norms], tmp_path / "shared/images"), 2, "cpu")
+
+    for (_, run_alone), (_, run_shared) in zip(alone, shared, strict=True):
+        for expected, candidate in zip(run_alone.choice.candidates, run_shared.choice.candidates, strict=True):
+            assert candidate.model_dump() == pytest.approx(expected.model_dump(), rel=1e-3)
+    [total] = [len(log.read_text()) for log in tmp_path.glob("alone/images-*")]
+    first, second = (len(log.read_text()) for log in tmp_path.glob("shared/images-*"))
+    assert first + second == total
+    assert min(first, second) > total / 3
+    assert not list(tmp_path.rglob(".validation-*"))
+    assert [candidate.effective_rank for candidate in with_norms[1].choice.candidates] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(("steps", "frames"), [(6, 16), (6000, 400)])
+def test_the_effective_rank_takes_frames_in_proportion_to_the_training(small_dataset, tmp_path, steps, frames):
+    job, _ = prepared_job(small_dataset, tmp_path, tiny(steps=steps))
+    assert job.callbacks.rank_frames == frames
+
+
+def test_a_training_that_an_earlier_release_began_keeps_its_frames_for_the_rank(small_dataset, tmp_path):
+    job, run = prepared_job(small_dataset, tmp_path, tiny(), stop_midway=True)
+    with pytest.raises(TrainingStoppedError):
+        run_training(job, run, "cpu")
+    [state_file] = run.checkpoints.glob("*/state.json")
+    state = json.loads(state_file.read_text())
+    del state["choice"]["rank_frames"]
+    state_file.write_text(json.dumps(state))
+    state_file.with_name("checksums.json").unlink()
+
+    limits = []
+    callbacks = ValidationCallbacks(lambda context: limits.append(context.rank_frames) or 1.0)
+    run_training(*prepared_job(small_dataset, tmp_path, tiny(), callbacks=callbacks), "cpu")
+    assert limits == [None]
