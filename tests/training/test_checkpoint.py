@@ -112,9 +112,9 @@ def test_a_slow_disk_gets_fewer_checkpoints(tmp_path, monkeypatch):
     optimiser = torch.optim.AdamW(network.parameters())
     checkpointer = checkpoint.Checkpointer(tmp_path, network, optimiser, Rank(0, 1, torch.device("cpu")))
     saved_steps = []
-    for step in range(1, 121):
+    for step in range(1, 221):
         clock.seconds += 60
-        if checkpointer.is_due(10, is_last_step=step == 120):
+        if checkpointer.is_due(10, is_last_step=step == 220):
             checkpointer.save(step, {})
             saved_steps.append(step)
-    assert saved_steps == [10, 60, 110, 120]
+    assert saved_steps == [10, 110, 210, 220]

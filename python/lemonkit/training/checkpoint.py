@@ -25,7 +25,7 @@ from lemonkit.runs import CheckpointFolder
 from lemonkit.training.distributed import Rank
 
 # A slow disk gets fewer checkpoints than `checkpoint_minutes` asks for, so that they take at most this share of a run.
-MAX_TIME_SHARE = 0.02
+MAX_TIME_SHARE = 0.01
 
 
 class DamagedCheckpointError(LemonError):
