@@ -16,6 +16,7 @@ from labelled_data import write_noisy_classes
 from lemonkit._io.images import encode_jpeg
 from lemonkit.evaluation import effective_rank_callback
 from lemonkit.pipeline import validation_of
+from lemonkit.runs import Run
 from lemonkit.training import Rank, Validation, ValidationCallbacks, pretrain_backbone, run_training
 from lemonkit.training.distributed import launch_ranks
 from lemonkit.training.trainer import TrainingStoppedError
@@ -150,6 +151,21 @@ def test_two_ranks_share_each_validation_and_get_one_ranks_scores(small_dataset,
     assert min(first, second) > total / 3
     assert not list(tmp_path.rglob(".validation-*"))
     assert [candidate.effective_rank for candidate in with_norms[1].choice.candidates] == [0, 0, 0]
+
+
+def test_a_short_training_writes_its_result_alone_and_says_what_it_spent(small_dataset, tmp_path, monkeypatch):
+    saved_steps = []
+    save = Run.save_candidate
+    monkeypatch.setattr(
+        Run, "save_candidate", lambda run, step, encoder: saved_steps.append(step) or save(run, step, encoder)
+    )
+    settings = tiny(checkpoint_minutes=10, probes=3)
+    result = lemon("pretrain", small_dataset.path, "-o", tmp_path, "--json", *as_options(settings))
+    assert saved_steps == [6]
+    assert not list(tmp_path.glob("training/*/checkpoints/*"))
+    seconds = json.loads(result.stdout)["seconds"]
+    assert 0 == seconds["checkpoints"] < seconds["validations"] < seconds["total"]
+    assert f"validations {seconds['validations'] / seconds['total']:.1%} and checkpoints 0.0%" in result.stderr
 
 
 @pytest.mark.parametrize(("steps", "frames"), [(6, 16), (6000, 400)])

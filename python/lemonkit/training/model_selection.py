@@ -113,7 +113,6 @@ class ModelSelector:
         self.best.candidates.append(candidate)
         if self._rank.is_zero and self.best.chosen is candidate:
             self._unsaved_best = copy.deepcopy(self._plain_encoder)
-        self.save_best()  # EAGER
         return candidate
 
     def save_best(self) -> None:
