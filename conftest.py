@@ -22,6 +22,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    """What stays frozen is never freed, which onnx would report at length as a leak."""
+    gc.unfreeze()
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real footage. It may not be redistributed, so it is not part of the project."""
