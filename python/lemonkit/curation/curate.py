@@ -13,6 +13,7 @@ from lemonkit._io.files import locked
 from lemonkit._io.folders import private_folder
 from lemonkit._io.hashing import content_key
 from lemonkit._io.progress import ProgressBar, format_count, notice, progress_bar
+from lemonkit._nn.devices import choose_device
 from lemonkit.curation import notices
 from lemonkit.curation.commit import clean_up, commit_tables, select_frames, state_key, tables_are_current
 from lemonkit.curation.config import Curation, ExecutionOptions
@@ -402,9 +403,18 @@ def _curate_video(
 ) -> CuratedVideo:
     """Take one video through its steps, which end in its shard. This runs on a worker."""
     _check_worker_sees(dataset, source, has_file)
+    _check_worker_can_use(worker.embedder.device)
     return process_video(
         source, dataset, verdicts, worker.curation, worker.embedder, has_file=has_file, on_progress=worker.on_progress
     )
+
+
+def _check_worker_can_use(device: str) -> None:
+    """Stop the command if a node's GPU does not work, rather than set aside each video that goes there."""
+    try:
+        choose_device(device)
+    except LemonError as error:
+        raise LemonError(f"the worker on {socket.gethostname()}: {error}") from None
 
 
 def _restore_lost_result(video: str, dataset: LockedDataset) -> None:

@@ -177,6 +177,19 @@ def test_the_private_cluster_is_private_and_keeps_to_the_gpu_that_is_named(monke
     assert (worker.devices, worker.visible_gpus) == (("cuda",), "6")
 
 
+def test_the_address_local_is_the_private_cluster(monkeypatch):
+    """Nothing is started here. Left to Ray, that address would start a cluster that is not private."""
+
+    def refuse_to_start(device):
+        raise LemonError(f"a private cluster on {device}")
+
+    monkeypatch.setattr("lemonkit.curation.executors.ray.start_private_cluster", refuse_to_start)
+    monkeypatch.setattr("lemonkit.curation.executors.ray.join_cluster", pytest.fail)
+    curation = lemonkit.load_recipe(settings=SETTINGS).curation()
+    with pytest.raises(LemonError, match="a private cluster on cpu"):
+        RayExecutor(ExecutionOptions(address="local"), curation, "cpu").submit(describe_worker)
+
+
 def test_one_gpu_cannot_be_named_on_a_users_cluster():
     curation = lemonkit.load_recipe(settings=SETTINGS).curation()
     with pytest.raises(LemonError, match="Ray chooses the GPUs"):

@@ -92,6 +92,8 @@ class RayExecutor(RemoteExecutor):
         import ray
 
         address = self._options.address or os.environ.get("RAY_ADDRESS")
+        if address == "local":  # Ray would start a cluster of its own, which is not private
+            address = None
         is_private = not address and not ray.is_initialized()
         if self._device.startswith("cuda:") and not is_private:
             remedy = "give --device cuda, and limit their number with execution.gpus"
@@ -107,7 +109,7 @@ class RayExecutor(RemoteExecutor):
         free_gpus = int(ray.available_resources().get("GPU", 0))
         self._plan = plan_workers(self._options, self._device, cpus, free_gpus)
         place = format_count(self._plan.gpus, "GPU") if self._plan.gpus else "CPUs"
-        notice(f"Ray: {format_count(self._plan.workers, 'worker')} on {place}.")
+        notice(f"Ray: up to {format_count(self._plan.workers, 'worker')} on {place}.")
         return self._plan.workers
 
     def _run_on_worker(self, task: WorkerTask[Result]) -> Result:

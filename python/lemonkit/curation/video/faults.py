@@ -1,5 +1,6 @@
 """Tells a component's failure on one video, which skips that video, from a bug in curation, which stops it."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,15 +12,21 @@ from numpy.typing import ArrayLike
 
 from lemonkit._io.files import UnusableFileError
 from lemonkit.dataset.results import SelectionReason
-from lemonkit.errors import LemonError
+from lemonkit.errors import LemonError, first_line
 from lemonkit.plugins.filters import Reasons, Scores
 
 GPU_FAILURES = (torch.OutOfMemoryError, torch.AcceleratorError)
+_GPU_LIBRARIES = re.compile("CUDA error|CUDA driver|cuDNN|cuBLAS", re.IGNORECASE)  # these raise plain RuntimeErrors
 _SELECTION_REASONS = frozenset(SelectionReason)
 
 
 class ComponentError(UnusableFileError):
     """A filter or the embedder raised an error on this video."""
+
+
+def gpu_failure(error: Exception) -> LemonError:
+    """Return the error that stops the command when a GPU fails, which is no fault of the video."""
+    return LemonError(f"the GPU has failed ({first_line(error)}); run the command again, perhaps with fewer --workers")
 
 
 @contextmanager
@@ -30,6 +37,8 @@ def component_errors() -> Iterator[None]:
     except (*GPU_FAILURES, LemonError, OSError, MemoryError):
         raise  # these already name their cause, which is either the video's or common to all videos
     except Exception as error:
+        if isinstance(error, RuntimeError) and _GPU_LIBRARIES.search(str(error)):
+            raise gpu_failure(error) from None
         innermost = traceback.extract_tb(error.__traceback__)[-1]
         location = f"{Path(innermost.filename).name}:{innermost.lineno}"
         raise ComponentError(f"a filter or model fails on it, at {location}: {error!r}") from error

@@ -20,7 +20,7 @@ from lemonkit.curation.ingest.sources import open_source
 from lemonkit.curation.state import CuratedVideo
 from lemonkit.curation.video.analyse import Embedder, analyse_frames, screen_video
 from lemonkit.curation.video.decide import FrameDecisions, decide_frames
-from lemonkit.curation.video.faults import GPU_FAILURES
+from lemonkit.curation.video.faults import GPU_FAILURES, gpu_failure
 from lemonkit.curation.video.render import FrameRenderer, JpegLoader, JpegSpool, render_frames
 from lemonkit.curation.video.sourceless import process_without_file
 from lemonkit.dataset import Source, SourceStatus, Verdicts
@@ -36,7 +36,6 @@ from lemonkit.dataset.results import (
 )
 from lemonkit.dataset.shards import StoredFrame
 from lemonkit.dataset.steps import PixelHashes, StepCache, StepKeys, without_thresholds
-from lemonkit.errors import LemonError, first_line
 from lemonkit.plugins.filters import (
     EmbeddingFilter,
     Filter,
@@ -99,8 +98,7 @@ def process_video(
         causes = [error.cause, *(damage.fault for damage in cache.damaged_files)]
         raise VideoSkippedError("; ".join(causes)) from None
     except GPU_FAILURES as error:
-        remedy = "run the command again, perhaps with fewer --workers"
-        raise LemonError(f"the GPU has failed ({first_line(error)}); {remedy}") from None
+        raise gpu_failure(error) from None
 
 
 class VideoPipeline:
