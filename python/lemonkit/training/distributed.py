@@ -209,7 +209,8 @@ def _run_rank(
         errors.put(error)
     except Exception:
         errors.put(RuntimeError(f"rank {index} has failed:\n{traceback.format_exc()}"))
-    sys.exit(1)
+    sys.stdout.flush()
+    os._exit(1)  # Python's own exit takes seconds, and NCCL's part of it may wait for the other ranks
 
 
 def parallelise(learner: Learner, options: TrainerOptions, rank: Rank) -> nn.Module:
