@@ -1,5 +1,6 @@
 """Work in which a rank or one of its workers fails, or is slow. As a script, it is what torchrun launches."""
 
+import ctypes
 import os
 import resource
 import signal
@@ -13,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from lemonkit.errors import LemonError
-from lemonkit.training import Batch, BatchLoader
+from lemonkit.training import Batch, BatchLoader, distributed
 from lemonkit.training.distributed import join_process_group, on_sigterm
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
@@ -33,6 +34,8 @@ def fail_on_rank_1(failure, waiting, clock, rank):
             time.sleep(600)
         elif failure == "killed":
             os.kill(os.getpid(), signal.SIGKILL)
+        elif failure == "frozen":
+            ctypes.PyDLL(None).sleep(600)  # it holds the interpreter's lock, so no heartbeat is sent
         elif failure == "bug":
             raise KeyError("a bug")
         else:
@@ -66,5 +69,7 @@ class FailingLoader(BatchLoader):
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "frozen":
+        distributed._HEARTBEAT_TIMEOUT = timedelta(seconds=4)
     with join_process_group("cpu") as this_rank:
         fail_on_rank_1(sys.argv[1], "stuck", Path(sys.argv[2]), this_rank)

@@ -68,6 +68,15 @@ def test_compiled_and_checkpointed_follows_plain(small_dataset, tmp_path, balanc
     assert losses(compiled) == pytest.approx(losses(plain), rel=1e-3)
 
 
+@pytest.mark.parametrize(("backbone", "objective"), [("timm:test_vit", "dinov2"), ("timm:test_convnext", "dino")])
+def test_the_papers_compiled_step_follows_plain(small_dataset, tmp_path, backbone, objective):
+    settings = tiny(CUDA, backbone=backbone, objective=objective, precision="bf16", drop_path=0.4, frozen_layers=0)
+    plain = pretrain(small_dataset, tmp_path / "plain", settings)
+    with torch._inductor.config.patch(fallback_random=True):  # so that both drop the same samples
+        compiled = pretrain(small_dataset, tmp_path / "compiled", settings, compile=True)
+    assert losses(compiled) == pytest.approx(losses(plain), rel=0.03)
+
+
 def test_a_resumed_run_follows_the_uninterrupted_one(small_dataset, tmp_path):
     settings = tiny(CUDA, objective="dinov2", augmentation="lemonfm", precision="bf16", drop_path=0.2, probes=2)
     with pytest.raises(TrainingStoppedError, match="with step 3 saved"):

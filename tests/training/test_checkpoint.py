@@ -99,15 +99,21 @@ def test_a_damaged_checkpoint_is_named(small_dataset, tmp_path):
         pretrain(small_dataset, tmp_path, probes=2)
 
 
-def test_a_slow_disk_gets_fewer_checkpoints(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("save_seconds", "expected_steps"),
+    [([60] * 4, [10, 20, 120, 220]), ([600, 1, 600] + [1] * 19, list(range(10, 221, 10)))],
+    ids=["slow", "stalls"],
+)
+def test_only_a_slow_disk_gets_fewer_checkpoints(tmp_path, monkeypatch, save_seconds, expected_steps):
     clock = SimpleNamespace(seconds=0)
+    durations = iter(save_seconds)
 
-    def save_for_a_minute(tensors, path):
-        clock.seconds += 60
+    def save_slowly(tensors, path):
+        clock.seconds += next(durations)
         save_file(tensors, path)
 
     monkeypatch.setattr(checkpoint, "time", SimpleNamespace(monotonic=lambda: clock.seconds))
-    monkeypatch.setattr(checkpoint, "save_file", save_for_a_minute)
+    monkeypatch.setattr(checkpoint, "save_file", save_slowly)
     network = torch.nn.Linear(1, 1)
     optimiser = torch.optim.AdamW(network.parameters())
     checkpointer = checkpoint.Checkpointer(tmp_path, network, optimiser, Rank(0, 1, torch.device("cpu")))
@@ -117,4 +123,4 @@ def test_a_slow_disk_gets_fewer_checkpoints(tmp_path, monkeypatch):
         if checkpointer.is_due(10, is_last_step=step == 220):
             checkpointer.save(step, {})
             saved_steps.append(step)
-    assert saved_steps == [10, 110, 210, 220]
+    assert saved_steps == expected_steps

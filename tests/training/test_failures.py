@@ -41,8 +41,12 @@ def test_the_launcher_raises_the_failed_ranks_error_alone(tmp_path, capfd, failu
 
 @pytest.mark.parametrize(
     ("failure", "message"),
-    [("error", "rank 1 has failed: shard-7.tar is damaged"), ("killed", "another rank has died")],
-    ids=["error", "killed"],
+    [
+        ("error", "rank 1 has failed: shard-7.tar is damaged"),
+        ("killed", "another rank has died"),
+        ("frozen", "its machine cannot be reached"),
+    ],
+    ids=["error", "killed", "frozen"],
 )
 def test_a_stuck_rank_ends_under_torchrun(tmp_path, failure, message):
     command = [*TORCHRUN, "--nproc-per-node=2", failing_ranks.__file__, failure, tmp_path / "clock"]

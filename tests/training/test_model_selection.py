@@ -3,6 +3,7 @@
 import json
 import shutil
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,9 +18,8 @@ from lemonkit._io.images import encode_jpeg
 from lemonkit.evaluation import effective_rank_callback
 from lemonkit.pipeline import validation_of
 from lemonkit.runs import Run
-from lemonkit.training import Rank, Validation, ValidationCallbacks, pretrain_backbone, run_training
+from lemonkit.training import Rank, Validation, ValidationCallbacks, pretrain_backbone
 from lemonkit.training.distributed import launch_ranks
-from lemonkit.training.trainer import TrainingStoppedError
 from trainings import load_pretraining, prepared_job, spread_of_buffers, validate_in_chunks_of_four
 
 pytestmark = pytest.mark.slow
@@ -168,23 +168,15 @@ def test_a_short_training_writes_its_result_alone_and_says_what_it_spent(small_d
     assert f"validations {seconds['validations'] / seconds['total']:.1%} and checkpoints 0.0%" in result.stderr
 
 
-@pytest.mark.parametrize(("steps", "frames"), [(6, 16), (6000, 400)])
-def test_the_effective_rank_takes_frames_in_proportion_to_the_training(small_dataset, tmp_path, steps, frames):
-    job, _ = prepared_job(small_dataset, tmp_path, tiny(steps=steps))
-    assert job.callbacks.rank_frames == frames
-
-
-def test_a_training_that_an_earlier_release_began_keeps_its_frames_for_the_rank(small_dataset, tmp_path):
-    job, run = prepared_job(small_dataset, tmp_path, tiny(), stop_midway=True)
-    with pytest.raises(TrainingStoppedError):
-        run_training(job, run, "cpu")
-    [state_file] = run.checkpoints.glob("*/state.json")
-    state = json.loads(state_file.read_text())
-    del state["choice"]["rank_frames"]
-    state_file.write_text(json.dumps(state))
-    state_file.with_name("checksums.json").unlink()
-
-    limits = []
-    callbacks = ValidationCallbacks(lambda context: limits.append(context.rank_frames) or 1.0)
-    run_training(*prepared_job(small_dataset, tmp_path, tiny(), callbacks=callbacks), "cpu")
-    assert limits == [None]
+def test_a_short_training_measures_the_rank_on_all_of_its_frames(small_dataset, tmp_path, monkeypatch):
+    """The number of frames caps the effective rank, so on fewer the guard would miss a narrowing."""
+    frame_counts = []
+    monkeypatch.setattr(
+        "lemonkit.evaluation.validation.effective_rank", lambda features: frame_counts.append(len(features)) or 1.0
+    )
+    selected = small_dataset.rows("selected")
+    many_frames = SimpleNamespace(rows=lambda _: np.resize(selected, 1000), images=small_dataset.images)
+    max_frames = lemonkit.load_recipe().evaluate.frame_pairs
+    callbacks = ValidationCallbacks(effective_rank_callback(many_frames, max_frames, "fp32"))
+    pretrain_backbone(small_dataset, tmp_path, load_pretraining(tiny(steps=1)), callbacks, "cpu")
+    assert frame_counts == [100, 100]

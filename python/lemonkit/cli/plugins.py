@@ -71,7 +71,7 @@ def check(names: tuple[str, ...], changes: dict[str, Any], data: str | None, as_
     from lemonkit.plugins import contracts
 
     entries = [entry for name in names for entry in registry().matching(name)] or registry().entries
-    recipe = lemonkit.load_recipe(settings=changes)
+    recipe = lemonkit.load_recipe(settings={"device": "cpu"} | changes)  # the checks need no GPU
     rows = []
     for entry in entries:
         row = {"kind": entry.kind, "name": entry.name, "package": entry.package, "result": "passed", "cause": ""}

@@ -135,7 +135,9 @@ class FeatureExtractor:
 
     def video_features(self, videos: Sequence[Path], pooling: WholeVideos, readers: Sequence[Reader]) -> Features:
         """Return one pooled feature vector for each whole video."""
-        files = [self.cache.video_feature_file(video, pooling, readers) for video in videos]
+        files = self._rank.run_on_zero(
+            lambda: [self.cache.video_feature_file(video, pooling, readers) for video in videos]
+        )
 
         def cache_share() -> None:
             share = self._rank.share_of(list(dict(zip(files, videos, strict=True)).items()))
@@ -173,7 +175,10 @@ class FeatureExtractor:
 
     def _cached_files(self, images: ImageSource, depths: Sequence[int]) -> list[list[Path]]:
         """Compute what the cache lacks. Return for each chunk the file of its features, then those of its maps."""
-        files_by_chunk = {chunk: self.cache.feature_files(images, chunk, depths) for chunk in chunks_of(images)}
+        # Rank 0 names the files, since another machine may have its own copy of the images, with other dates.
+        files_by_chunk = self._rank.run_on_zero(
+            lambda: {chunk: self.cache.feature_files(images, chunk, depths) for chunk in chunks_of(images)}
+        )
 
         def cache_share() -> None:
             # A rank looks only for its own files, since NFS would go on to report the others' as missing.

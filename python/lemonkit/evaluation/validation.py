@@ -76,8 +76,6 @@ def _validation_as_test(data: LabelledImages) -> LabelledImages:
 
 
 def _effective_rank_on(frames: FrameImages, precision: Precision, context: ValidationContext) -> float:
-    if context.rank_frames is not None and context.rank_frames < len(frames):
-        frames = frames.subset(np.linspace(0, len(frames) - 1, context.rank_frames).round().astype(np.intp))
     bf16 = trains_in_bf16(precision, context.rank.device)
     features = FeatureExtractor.in_training(context, bf16).uncached_features(StoredImages(frames))
     return context.rank.run_on_zero(lambda: effective_rank(features))

@@ -23,13 +23,11 @@ class BestCheckpoint(BaseModel):
         validation: The name of the validation data, if there is any. The highest score then wins.
         least_rank: Without validation data, the latest candidate wins whose effective rank is at least this fraction
             of the starting weights'.
-        rank_frames: The most frames on which the effective ranks are measured, or None for `evaluate.frame_pairs`.
     """
 
     candidates: list[Candidate]
     validation: str | None
     least_rank: float
-    rank_frames: int | None = None
 
     @property
     def chosen(self) -> Candidate:

@@ -42,7 +42,7 @@ class Checkpointer:
         self._rank = rank
         self._has_checkpoint = False
         self._saved_at = time.monotonic()
-        self._save_seconds = 0.0
+        self._save_seconds: list[float] = []
 
     def is_due(self, minutes: float, is_last_step: bool) -> bool:
         """Tell whether to save now. The ranks' clocks differ, so their answers may.
@@ -51,7 +51,10 @@ class Checkpointer:
         """
         if is_last_step:
             return self._has_checkpoint
-        interval = max(60 * minutes, self._save_seconds / MAX_TIME_SHARE)
+        interval = 60 * minutes
+        # One stall must not put off the next checkpoint for hours, so it takes two saves to call a disk slow.
+        if len(self._save_seconds) >= 2:
+            interval = max(interval, min(self._save_seconds[-2:]) / MAX_TIME_SHARE)
         return time.monotonic() - self._saved_at >= interval
 
     def save(self, step: int, trainer_state: dict[str, Any]) -> None:
@@ -62,7 +65,7 @@ class Checkpointer:
         self._rank.run_on_zero(lambda: self._folder.commit(step))
         self._has_checkpoint = True
         self._saved_at = time.monotonic()
-        self._save_seconds = self._saved_at - start
+        self._save_seconds.append(self._saved_at - start)
 
     def load(self) -> dict[str, Any] | None:
         """Restore the latest checkpoint and return the trainer's state in it, or return None if there is none."""

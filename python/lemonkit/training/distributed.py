@@ -36,10 +36,14 @@ _Result = TypeVar("_Result")
 
 # A validation or a neighbour search takes far longer than the devices' collectives will wait.
 _CONTROL_TIMEOUT = timedelta(hours=24)
+# A frozen rank, or a machine that is cut off, closes no socket. Only its silence tells.
+_HEARTBEAT_TIMEOUT = timedelta(minutes=10)
 # Once a rank has failed, the others end by themselves well within this time, unless they have not joined yet.
 _GRACE_SECONDS = 5
 # A block is compiled for each width, view size and mode.
 _RECOMPILE_LIMIT = 64
+# The launcher reads the ranks' errors only once one has ended, so all of them must fit in a pipe.
+_MAX_TRACEBACK_CHARACTERS = 6000
 
 
 @dataclass(frozen=True)
@@ -143,7 +147,7 @@ def join_process_group(
     index = int(os.environ["RANK"])
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", rendezvous, rank=index, world_size=count)
     control_group = dist.new_group(backend="gloo", timeout=_CONTROL_TIMEOUT)
-    heartbeat_group = dist.new_group(backend="gloo", timeout=_CONTROL_TIMEOUT)
+    heartbeat_group = dist.new_group(backend="gloo", timeout=_HEARTBEAT_TIMEOUT)
     with failing_together(heartbeat_group, report):
         yield Rank(index, count, device, control_group)
     dist.destroy_process_group()  # never after a failure, when under NCCL it would wait for the other ranks
@@ -208,7 +212,8 @@ def _run_rank(
     except (LemonError, OSError) as error:
         errors.put(error)
     except Exception:
-        errors.put(RuntimeError(f"rank {index} has failed:\n{traceback.format_exc()}"))
+        end_of_traceback = traceback.format_exc()[-_MAX_TRACEBACK_CHARACTERS:]
+        errors.put(RuntimeError(f"rank {index} has failed:\n{end_of_traceback}"))
     sys.stdout.flush()
     os._exit(1)  # Python's own exit takes seconds, and NCCL's part of it may wait for the other ranks
 

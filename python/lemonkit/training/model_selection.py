@@ -3,19 +3,15 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from lemonkit._io.progress import console
 from lemonkit._nn.collectives import copy_full_state
 from lemonkit.plugins.backbones import Encoder
 from lemonkit.runs import BestCheckpoint, Candidate, Run
 from lemonkit.training.distributed import Rank
-
-# All of a training's effective ranks together take one frame for this many views that it trains on.
-VIEWS_PER_RANK_FRAME = 40
-MIN_RANK_FRAMES = 16
 
 
 @dataclass(frozen=True)
@@ -25,13 +21,11 @@ class ValidationContext:
     Attributes:
         encoder: A plain copy of the encoder, in eval mode and on the rank's device. It is the same on every rank.
         scratch: An empty folder that all ranks see, and that is deleted afterwards.
-        rank_frames: The most frames on which to measure the effective rank, or None for no limit.
     """
 
     encoder: Encoder
     rank: Rank
     scratch: Path
-    rank_frames: int | None
 
 
 @dataclass(frozen=True)
@@ -60,17 +54,10 @@ class ValidationCallbacks:
     Attributes:
         effective_rank: Returns the effective rank of an encoder's features, which needs no labels.
         validation: Decides the best checkpoint, where it is given.
-        rank_frames: The most frames on which the effective rank is measured, or None for no limit.
     """
 
     effective_rank: Callable[[ValidationContext], float] | None
     validation: Validation | None = None
-    rank_frames: int | None = None
-
-    def sized_for(self, views: int, probes: int) -> Self:
-        """Return callbacks whose effective ranks cost little beside a training on this many full-size views."""
-        measurements = probes + 1  # the starting weights are measured too
-        return replace(self, rank_frames=max(views // (VIEWS_PER_RANK_FRAME * measurements), MIN_RANK_FRAMES))
 
 
 class ModelSelector:
@@ -94,9 +81,7 @@ class ModelSelector:
         if not encoder.pretrained:
             min_rank_fraction = 0.0  # random weights are nothing to fall back on
         name = callbacks.validation.name if callbacks.validation else None
-        self.best = BestCheckpoint(
-            candidates=[], validation=name, least_rank=min_rank_fraction, rank_frames=callbacks.rank_frames
-        )
+        self.best = BestCheckpoint(candidates=[], validation=name, least_rank=min_rank_fraction)
 
     def validate(self, step: int, encoder: Encoder) -> Candidate:
         """Score the encoder as it is after `step` steps, and keep its weights if they are the best so far."""
@@ -141,8 +126,7 @@ class ModelSelector:
             buffer.copy_(value)
 
     def _measure(self, step: int, scratch: Path) -> Candidate:
-        # A resumed training keeps its number of frames, since ranks of different numbers cannot be compared.
-        context = ValidationContext(self._plain_encoder, self._rank, scratch, self.best.rank_frames)
+        context = ValidationContext(self._plain_encoder, self._rank, scratch)
         candidate = Candidate(step=step, effective_rank=None)
         if self._callbacks.validation:
             candidate.validation = float(self._callbacks.validation.score(context))

@@ -60,16 +60,14 @@ def pretraining_job(pretraining: Pretraining, frames: FrameIndex, callbacks: Val
     """Return the job that trains the backbone with the objective, on the augmentation's views of these frames."""
     options = pretraining.options
     objective = pretraining.objective
-    steps = pretraining.steps(frames.anchor_count)
-    global_views = steps * options.batch_size * (1 if objective.view_count == 1 else 2)
     return TrainingJob(
         build_encoder=partial(encoder_of, pretraining.backbone),
         build_learner=objective.build,
         loader=ViewLoader(options.batch_size, pretraining.seed, frames, pretraining.augmentation, objective.view_count),
-        steps=steps,
+        steps=pretraining.steps(frames.anchor_count),
         options=options,
         seed=pretraining.seed,
-        callbacks=callbacks.sized_for(global_views, options.probes),
+        callbacks=callbacks,
         min_rank_fraction=options.least_rank,
         cache_gigabytes=pretraining.cache_gigabytes(frames.anchor_count),
     )
