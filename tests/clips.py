@@ -17,7 +17,7 @@ ENCODINGS = {
     "h264.mkv": f"{X264} -g 30",
     "h264.ts": f"{X264} -g 30",
     "h264.avi": f"{X264} -g 30 -x264-params b-adapt=0",
-    "h264_fragmented.mp4": f"{X264} -g 20 -movflags frag_keyframe+empty_moov",
+    "h264_fragmented.mp4": f"{X264} -x264-params cpu-independent=1 -g 20 -movflags frag_keyframe+empty_moov",
     "h264_late_start.mkv": f"{X264} -g 30 -output_ts_offset 100",
     "hevc.mp4": X265,
     "hevc_layers.mkv": f"{X265}:temporal-layers=1",

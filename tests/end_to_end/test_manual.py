@@ -28,7 +28,7 @@ RECIPES = "adapt", "realtime", "lemonfm"
 # These need GPUs, other people's files, servers, workers or hours. Other tests run what they can of them.
 ONLY_PARSED = re.compile(
     r"--devices 8|\.pth|evaluate dinov2 |collect|yolo|llm|example|executor ray|--workers"
-    r"|lemon review|lemon demo|studies/|benchmarks/|ablation$"
+    r"|lemon review|lemon demo|studies/|m2cai16-tools|benchmarks/|ablation$"
 )
 
 

@@ -28,7 +28,7 @@ COMMON = {
     "benchmark.table.folds": 2,
     "benchmark.masks.folds": 2,
     # At a higher learning rate, rounding errors grow until they move the scores.
-    "head.dpt": {"width": 8, "learning_rate": 1e-4},
+    "head.dpt": {"width": 8, "learning_rate": 3e-5},
     "head.tcn": {"layers": 2, "channels": 8, "epochs": 10, "learning_rate": 1e-2},
     "finetune": {"least_steps": 10, "epochs": 1, "batch_size": 8, "probes": 2, "head_learning_rate": 0.01},
 }

@@ -50,6 +50,17 @@ def count_passes(monkeypatch, interrupt_after=None):
     return batch_sizes
 
 
+def round_maps_as_evaluation_does(monkeypatch):
+    """Round feature maps to half precision, in which evaluation caches them. That can turn a near tie."""
+    unrounded = Encoder.outputs
+
+    def outputs(encoder, pixels, depths):
+        features, maps = unrounded(encoder, pixels, depths)
+        return features, {depth: feature_map.half().float() for depth, feature_map in maps.items()}
+
+    monkeypatch.setattr(Encoder, "outputs", outputs)
+
+
 def rows_of(folder):
     with (folder / "frames.csv").open(encoding="utf-8") as file:
         return list(csv.DictReader(file))
@@ -58,6 +69,7 @@ def rows_of(folder):
 def test_all_heads_share_one_pass_and_predict_what_was_evaluated(trained, tmp_path, monkeypatch):
     folder, result, heads = trained
     passes = count_passes(monkeypatch)
+    round_maps_as_evaluation_does(monkeypatch)
     command = ["predict", "random:test_vit", folder / "cholec80/videos/video80.mp4", *heads, *SIZE, EVERY_FRAME]
     printed = lemon(*command, "-o", tmp_path / "one").stdout
     assert "Latency of a batch of 1: median" in printed
@@ -71,12 +83,8 @@ def test_all_heads_share_one_pass_and_predict_what_was_evaluated(trained, tmp_pa
     assert [score.head for score in accuracies] == ["linear", "tcn", "pooled"]
     for score in accuracies:
         right = [row[f"phase-{score.head}"] == phase for row, phase in zip(rows[:14], labels[3::50], strict=False)]
-        # Evaluation reads feature maps in half precision, which can turn a near tie.
-        columns = [f"phase-{score.head}: {name}" for name in PHASE_NAMES["cholec80"]]
-        top_two = np.sort([[float(row[column]) for column in columns] for row in rows[:14]])[:, -2:]
-        near_ties = np.sum(np.diff(top_two) < 1e-3) if score.head == "pooled" else 0
         evaluated = score.backbones["random:test_vit"].groups["video80"]
-        assert abs(sum(right) - round(14 * evaluated)) <= near_ties
+        assert sum(right) == round(14 * evaluated)
     assert len(lc.frames_at(tmp_path / "one/overlay.mp4", [0, 2.8])) == 2
 
     lemon(*command, "-o", tmp_path / "four", "--batch-size", 4, "--no-overlay")
