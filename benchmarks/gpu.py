@@ -76,7 +76,7 @@ def flops_per_frame(trainer: Trainer, batch: Batch) -> float:
     """
     plain_options = trainer.options.model_copy(update={"compile": False, "activation_checkpointing": False})
     plain = Trainer(replace(trainer.job, options=plain_options), trainer.run, trainer.rank)
-    # Attention that is not fused needs more memory, and the timed trainer still holds its own.
+    # Count on half a microbatch: unfused attention needs more memory, and the timed trainer is still on the device.
     sample = batch.microbatch(0, 2 * trainer.options.accumulation)
     formulas = {torch.ops.aten.convolution_backward: convolution_backward_flops}
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False, custom_mapping=formulas) as counter:

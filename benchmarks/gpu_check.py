@@ -1,7 +1,7 @@
 """The acceptance run for a new GPU server: tests and timings, in one table. See docs/gpu.md.
 
-Each stage is a process with a time limit, so that one which crashes or hangs loses only its own rows. This file needs
-nothing but Python, and the stages are in gpu_stages.py.
+Each stage runs in a separate process with a time limit, so a crash or a hang does not stop the other stages. This file
+needs nothing but Python, and the stages are in gpu_stages.py.
 """
 
 import argparse

@@ -3,8 +3,8 @@
 python benchmarks/training_step.py
 python benchmarks/training_step.py --recipe endodino --precision fp32
 
-Only the batch is smaller than the recipe's. Views are noise, already on the device. Each library runs in a process of
-its own, whose peak is that of the GPU's tensors, or on a CPU of its resident memory.
+Only the batch is smaller than the recipe's. Views are noise, already on the device. Each library runs in a separate
+process. Peak memory is that of the tensors on a GPU, and the process's resident memory on a CPU.
 """
 
 import resource

@@ -1,4 +1,4 @@
-"""Runs tasks on a Ray cluster. Each worker is an actor with one CPU, its own models, and a fraction of any GPU.
+"""Runs tasks on a Ray cluster. Each worker is an actor that loads all models, on one CPU and any share of a GPU.
 
 Ray is optional and slow to import, so each function imports it when it is called.
 """
@@ -36,7 +36,7 @@ class WorkerPlan(NamedTuple):
 
     @property
     def device(self) -> str:
-        """The device of each worker's models. Ray shows a worker no GPU but its own."""
+        """The device of each worker's models. It has no index, since a worker sees only the GPU that Ray gave it."""
         return "cuda" if self.gpus else "cpu"
 
     @property
@@ -92,7 +92,7 @@ class RayExecutor(RemoteExecutor):
         import ray
 
         address = self._options.address or os.environ.get("RAY_ADDRESS")
-        if address == "local":  # Ray would start a cluster of its own, which is not private
+        if address == "local":  # for this address, Ray would start a cluster that is open to the network
             address = None
         is_private = not address and not ray.is_initialized()
         if self._device.startswith("cuda:") and not is_private:
