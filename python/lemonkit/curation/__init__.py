@@ -9,7 +9,7 @@ from lemonkit.curation.ingest.discovery import find_files
 from lemonkit.curation.ingest.inspection import InspectedFile, Inspection, inspect_archive
 from lemonkit.curation.ingest.sources import source_at
 from lemonkit.curation.survey import survey_curation
-from lemonkit.curation.video.analyse import Embedder
+from lemonkit.curation.video.embedder import Embedder
 from lemonkit.curation.withdrawal import Withdrawal, withdraw_cases
 
 __all__ = [

@@ -8,8 +8,9 @@ import pytest
 
 import lemon_core as lc
 from lemonkit._io.files import UnusableFileError
-from lemonkit.curation.video.analyse import analyse_frames, find_boxes, screen_video
+from lemonkit.curation.video.analyse import analyse_frames, screen_video
 from lemonkit.curation.video.faults import ComponentError
+from lemonkit.curation.video.regions import find_boxes
 from lemonkit.curation.video.render import FrameRenderer
 from lemonkit.dataset.results import CurationReason
 from lemonkit.plugins.filters import FrameFilter, MaskFilter, RegionFilter, Screening, VideoFilter

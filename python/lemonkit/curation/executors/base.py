@@ -12,7 +12,7 @@ import torch
 
 from lemonkit._io.subprocesses import ProcessLostError
 from lemonkit.curation.config import Curation
-from lemonkit.curation.video.analyse import Embedder
+from lemonkit.curation.video.embedder import Embedder
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

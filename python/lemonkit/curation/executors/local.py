@@ -20,7 +20,7 @@ from lemonkit.curation.executors.base import (
     WorkerTask,
     ignore_progress,
 )
-from lemonkit.curation.video.analyse import Embedder
+from lemonkit.curation.video.embedder import Embedder
 
 CORES_PER_CPU_WORKER = 4
 CORES_PER_GPU_WORKER = 2  # one decodes, and one does the filters' work around their models

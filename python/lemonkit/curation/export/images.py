@@ -10,7 +10,7 @@ import lemon_core as lc
 from lemonkit._io.files import atomic
 from lemonkit._io.hashing import key_of
 from lemonkit.curation.export.folder import Exporter
-from lemonkit.curation.video.analyse import find_boxes
+from lemonkit.curation.video.regions import find_boxes
 from lemonkit.curation.video.render import FrameRenderer
 from lemonkit.dataset import Dataset, VideoRow
 from lemonkit.dataset.shards import FrameImages, frame_name

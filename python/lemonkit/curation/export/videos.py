@@ -20,8 +20,9 @@ from lemonkit._io.video_encoding import encode_video, require_ffmpeg
 from lemonkit.curation.config import Curation
 from lemonkit.curation.export.folder import Exporter
 from lemonkit.curation.ingest.sources import is_unchanged, open_source
-from lemonkit.curation.video.analyse import Embedder, analyse_frames
+from lemonkit.curation.video.analyse import analyse_frames
 from lemonkit.curation.video.decide import FrameDecisions
+from lemonkit.curation.video.embedder import Embedder
 from lemonkit.curation.video.render import FrameRenderer, redact
 from lemonkit.dataset import Dataset, SourceStatus, Verdicts, VideoRow, read_sources
 from lemonkit.plugins.filters import FrameFilter, Mask, RegionFilter

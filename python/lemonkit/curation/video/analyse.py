@@ -5,29 +5,23 @@ These are the storyboard classifier, the region detector and the frame classifie
 filter that reads `originals`, see unpainted frames, of which only scores and masks are kept.
 """
 
-import itertools
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-import torch
 
 import lemon_core as lc
 from lemonkit._io.batching import batched
 from lemonkit._io.files import UnusableFileError
-from lemonkit._io.images import Boxes, RGBImage, as_boxes
-from lemonkit._nn.devices import has_fast_bf16, inference_batch_size
+from lemonkit._io.images import Boxes, RGBImage
+from lemonkit.curation.video.embedder import Embedder
 from lemonkit.curation.video.faults import checked_scores, component_errors
+from lemonkit.curation.video.regions import find_boxes
 from lemonkit.curation.video.render import FrameRenderer
 from lemonkit.dataset.results import Analysis, CurationReason, ScreeningResult
-from lemonkit.plugins.backbones import Backbone, Encoder
 from lemonkit.plugins.filters import (
     Embeddings,
     FrameBatch,
     FrameFilter,
-    Mask,
     MaskFilter,
     RegionFilter,
     Scores,
@@ -37,34 +31,6 @@ from lemonkit.plugins.media import MediaFile
 
 # Called with the time of each analysed frame and its rendered image.
 OnFrame = Callable[[float, RGBImage], None]
-
-
-class Embedder:
-    """Embeds images with a backbone. It loads the weights on first use, so that a run with nothing to do loads none."""
-
-    def __init__(self, backbone: Backbone, device: str) -> None:
-        self._backbone = backbone
-        self.device = device
-        self.batch_size = inference_batch_size(device)
-
-    def size(self) -> int:
-        """Return the side, in pixels, to which images are resized."""
-        return self._encoder.size
-
-    def __call__(self, images: Sequence[RGBImage]) -> Embeddings:
-        """Return an L2-normalised embedding for each image."""
-        encoder = self._encoder
-        device = torch.device(self.device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bf16(device)):
-            embeddings = np.concatenate([encoder.embed(batch) for batch in batched(images, self.batch_size)])
-        embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
-        return embeddings
-
-    @cached_property
-    def _encoder(self) -> Encoder:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)  # every worker must have the same weights, even random ones
-            return self._backbone.load().to(self.device).eval()
 
 
 class _UnsampledVideo:
@@ -149,55 +115,3 @@ def analyse_frames(
         raise UnusableFileError("none of its sampled frames can be decoded")
     joined_scores = {name: np.concatenate(batches) for name, batches in scores.items()}
     return Analysis(np.array(times), boxes_by_frame, np.concatenate(embeddings), joined_scores)
-
-
-class _Detections(NamedTuple):
-    """A frame, and the boxes that each region filter found in it. Beyond the video's ends there is no frame."""
-
-    frame: lc.Frame | None
-    boxes_by_filter: list[Boxes]
-
-
-def find_boxes(
-    frames: Iterable[lc.Frame], mask: Mask, region_filters: Sequence[RegionFilter], batch_size: int
-) -> Iterator[tuple[lc.Frame, Boxes]]:
-    """Yield each frame with the boxes to paint out, after temporal dilation.
-
-    A box also covers its filter's `linger` frames on each side, in case it was missed there.
-    """
-    radius = max((region_filter.linger for region_filter in region_filters), default=0)
-    no_detections = _Detections(None, [as_boxes([]) for _ in region_filters])
-    detections = itertools.chain(
-        _detect(frames, mask, region_filters, batch_size), itertools.repeat(no_detections, radius)
-    )
-    window = deque(itertools.repeat(no_detections, 2 * radius), maxlen=2 * radius + 1)
-    for newest in detections:
-        window.append(newest)
-        centre = window[radius].frame
-        if centre is not None:
-            yield centre, _dilated_boxes(window, region_filters)
-
-
-def _detect(
-    frames: Iterable[lc.Frame], mask: Mask, region_filters: Sequence[RegionFilter], batch_size: int
-) -> Iterator[_Detections]:
-    """Run the region filters on each frame."""
-    for batch in batched(frames, batch_size):
-        images = [frame.pixels for frame in batch]
-        detections = [_Detections(frame, []) for frame in batch]
-        for region_filter in region_filters:
-            with component_errors():
-                for detection, boxes in zip(detections, region_filter.find(images, mask), strict=True):
-                    detection.boxes_by_filter.append(as_boxes(boxes))
-        yield from detections
-
-
-def _dilated_boxes(window: Sequence[_Detections], region_filters: Sequence[RegionFilter]) -> Boxes:
-    """Return the distinct boxes, sorted, that reach the frame at the centre of a window."""
-    centre = len(window) // 2
-    distinct: set[tuple[int, ...]] = set()
-    for index, detections in enumerate(window):
-        for region_filter, boxes in zip(region_filters, detections.boxes_by_filter, strict=True):
-            if abs(index - centre) <= region_filter.linger:
-                distinct.update(map(tuple, boxes.tolist()))
-    return as_boxes(sorted(distinct))

@@ -18,8 +18,9 @@ from lemonkit._io.video_decoding import DecoderCrashError
 from lemonkit.curation.config import Curation
 from lemonkit.curation.ingest.sources import open_source
 from lemonkit.curation.state import CuratedVideo
-from lemonkit.curation.video.analyse import Embedder, analyse_frames, screen_video
+from lemonkit.curation.video.analyse import analyse_frames, screen_video
 from lemonkit.curation.video.decide import FrameDecisions, decide_frames
+from lemonkit.curation.video.embedder import Embedder
 from lemonkit.curation.video.faults import GPU_FAILURES, gpu_failure
 from lemonkit.curation.video.render import FrameRenderer, JpegLoader, JpegSpool, render_frames
 from lemonkit.curation.video.sourceless import process_without_file

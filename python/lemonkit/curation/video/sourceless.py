@@ -17,8 +17,8 @@ from lemonkit._io.batching import batched
 from lemonkit._io.files import UnusableFileError
 from lemonkit._io.images import Boxes, as_boxes, decode_image
 from lemonkit.curation.config import Curation
-from lemonkit.curation.video.analyse import Embedder
 from lemonkit.curation.video.decide import FrameDecisions, score_embeddings
+from lemonkit.curation.video.embedder import Embedder
 from lemonkit.curation.video.faults import ComponentError, component_errors
 from lemonkit.curation.video.render import FrameRenderer
 from lemonkit.dataset import Verdicts, score_column

@@ -1,0 +1,64 @@
+"""Finds the boxes to paint out in each frame of a video, from what the region filters see in it and near it in time."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import lemon_core as lc
+from lemonkit._io.batching import batched
+from lemonkit._io.images import Boxes, as_boxes
+from lemonkit.curation.video.faults import component_errors
+from lemonkit.plugins.filters import Mask, RegionFilter
+
+
+class _Detections(NamedTuple):
+    """A frame, and the boxes that each region filter found in it. Beyond the video's ends there is no frame."""
+
+    frame: lc.Frame | None
+    boxes_by_filter: list[Boxes]
+
+
+def find_boxes(
+    frames: Iterable[lc.Frame], mask: Mask, region_filters: Sequence[RegionFilter], batch_size: int
+) -> Iterator[tuple[lc.Frame, Boxes]]:
+    """Yield each frame with the boxes to paint out, after temporal dilation.
+
+    A box also covers its filter's `linger` frames on each side, in case it was missed there.
+    """
+    radius = max((region_filter.linger for region_filter in region_filters), default=0)
+    no_detections = _Detections(None, [as_boxes([]) for _ in region_filters])
+    detections = itertools.chain(
+        _detect(frames, mask, region_filters, batch_size), itertools.repeat(no_detections, radius)
+    )
+    window = deque(itertools.repeat(no_detections, 2 * radius), maxlen=2 * radius + 1)
+    for newest in detections:
+        window.append(newest)
+        centre = window[radius].frame
+        if centre is not None:
+            yield centre, _dilated_boxes(window, region_filters)
+
+
+def _detect(
+    frames: Iterable[lc.Frame], mask: Mask, region_filters: Sequence[RegionFilter], batch_size: int
+) -> Iterator[_Detections]:
+    """Run the region filters on each frame."""
+    for batch in batched(frames, batch_size):
+        images = [frame.pixels for frame in batch]
+        detections = [_Detections(frame, []) for frame in batch]
+        for region_filter in region_filters:
+            with component_errors():
+                for detection, boxes in zip(detections, region_filter.find(images, mask), strict=True):
+                    detection.boxes_by_filter.append(as_boxes(boxes))
+        yield from detections
+
+
+def _dilated_boxes(window: Sequence[_Detections], region_filters: Sequence[RegionFilter]) -> Boxes:
+    """Return the distinct boxes, sorted, that reach the frame at the centre of a window."""
+    centre = len(window) // 2
+    distinct: set[tuple[int, ...]] = set()
+    for index, detections in enumerate(window):
+        for region_filter, boxes in zip(region_filters, detections.boxes_by_filter, strict=True):
+            if abs(index - centre) <= region_filter.linger:
+                distinct.update(map(tuple, boxes.tolist()))
+    return as_boxes(sorted(distinct))
