@@ -1,11 +1,16 @@
-"""Runs the models on a video: first screening on a few frames, and then the analysis of every sampled frame.
+"""Runs the models on every sampled frame of a video, or on many still images.
 
-These are the storyboard classifier, the region detector and the frame classifier of LEMON's data curation (Che et al.,
-2025), each as a kind of filter. A sampled frame's regions are painted out before it is embedded. Screening, and a
-filter that reads `originals`, see unpainted frames, of which only scores and masks are kept.
+These are the region detector and the frame classifier of LEMON's data curation (Che et al., 2025), each as a kind of
+filter. A frame's regions are painted out before it is embedded. Only a filter that reads `originals` sees it unpainted.
+
+Three stages run at once, each on one thread: reading, the region filters, and the rest. A filter is thus never called
+from two threads at a time, and it gets its frames in order.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,73 +18,46 @@ import lemon_core as lc
 from lemonkit._io.batching import batched
 from lemonkit._io.files import UnusableFileError
 from lemonkit._io.images import Boxes, RGBImage
+from lemonkit._io.prefetching import prefetched
+from lemonkit._nn.threads import shared_threads
 from lemonkit.curation.video.embedder import Embedder
 from lemonkit.curation.video.faults import checked_scores, component_errors
 from lemonkit.curation.video.regions import find_boxes
 from lemonkit.curation.video.render import FrameRenderer
-from lemonkit.dataset.results import Analysis, CurationReason, ScreeningResult
-from lemonkit.plugins.filters import (
-    Embeddings,
-    FrameBatch,
-    FrameFilter,
-    MaskFilter,
-    RegionFilter,
-    Scores,
-    VideoFilter,
-)
-from lemonkit.plugins.media import MediaFile
+from lemonkit.dataset.results import Analysis
+from lemonkit.plugins.filters import Embeddings, FrameBatch, FrameFilter, RegionFilter, Scores
+
+Item = TypeVar("Item")
+Found = TypeVar("Found")
 
 # Called with the time of each analysed frame and its rendered image.
 OnFrame = Callable[[float, RGBImage], None]
 
-
-class _UnsampledVideo:
-    """A video as video filters see it. It implements `plugins.filters.Video`."""
-
-    def __init__(self, video: MediaFile, embedder: Embedder) -> None:
-        self.info = video.info
-        self.storyboard = video.storyboard
-        self.skim = video.skim
-        self._embedder = embedder
-
-    def embed(self, pictures: Sequence[RGBImage]) -> Embeddings:
-        """Return an L2-normalised embedding for each image."""
-        return self._embedder(pictures)
+STAGES_WITH_MODELS = 2
+BATCHES_AHEAD = 2  # that the region filters may get ahead of the embedder
 
 
-def screen_video(
-    video: MediaFile,
-    embedder: Embedder,
-    video_filters: Sequence[VideoFilter],
-    mask_filters: Sequence[MaskFilter],
-    *,
-    overruled: bool = False,
-) -> ScreeningResult:
-    """Decide from a few frames whether a video is worth sampling, and find the mask of its pixels to keep.
+class Still(NamedTuple):
+    """A still image to analyse. `name` is the caller's, to know it by."""
 
-    If the video filters are `overruled`, they cannot reject it. A still image does not go through them.
-    """
-    width, height = video.size
-    if video.is_still:
-        video_filters = []
-    examples = video.storyboard
-    scores = {}
-    for video_filter in video_filters:
-        with component_errors():
-            screening = video_filter.screen(_UnsampledVideo(video, embedder))
-            scores[video_filter.name] = float(screening.score)
-        if screening.reason and not overruled:
-            return ScreeningResult(video.info, scores, screening.reason, np.zeros((height, width), bool))
-        if screening.examples:
-            examples = screening.examples
+    name: str
+    frame: lc.Frame
+    renderer: FrameRenderer
 
-    mask = np.ones((height, width), bool)
-    for mask_filter in mask_filters:
-        with component_errors():
-            mask = mask & mask_filter.narrow(examples, mask)
-        if not mask.any():
-            return ScreeningResult(video.info, scores, CurationReason.EMPTY_MASK, mask)
-    return ScreeningResult(video.info, scores, None, mask)
+
+class AnalysedStill(NamedTuple):
+    """The analysis of a still's one frame, and the JPEG to store if it is kept."""
+
+    analysis: Analysis
+    jpeg: bytes
+
+
+class _PaintedFrame(NamedTuple):
+    """A decoded frame, its boxes, and the image that is left once they are painted out."""
+
+    frame: lc.Frame
+    boxes: Boxes
+    image: RGBImage
 
 
 def analyse_frames(
@@ -91,27 +69,111 @@ def analyse_frames(
     on_frame: OnFrame | None = None,
 ) -> Analysis:
     """Find the boxes to paint out in each frame, and then embed and score what is left of it."""
-    times: list[float] = []
-    boxes_by_frame: list[Boxes] = []
-    embeddings = []
-    scores: dict[str, list[Scores]] = {frame_filter.name: [] for frame_filter in frame_filters}
-
-    frames_with_boxes = find_boxes(frames, renderer.mask, region_filters, embedder.batch_size)
-    for batch in batched(frames_with_boxes, embedder.batch_size):
-        originals = [frame.pixels for frame, _ in batch]
-        images = [renderer.render(frame.pixels, boxes) for frame, boxes in batch]
-        with component_errors():
-            frame_batch = FrameBatch(images, embedder(images), renderer.cropped_mask, originals)
-            for frame_filter in frame_filters:
-                scores[frame_filter.name].append(checked_scores(frame_filter.score(frame_batch), len(batch)))
-        embeddings.append(frame_batch.embeddings.astype(np.float16))
-        for (frame, boxes), image in zip(batch, images, strict=True):
-            times.append(frame.time)
-            boxes_by_frame.append(boxes)
+    find = partial(find_boxes, mask=renderer.mask, region_filters=region_filters, batch_size=embedder.batch_size)
+    analyses = []
+    with _batches_from_threads(frames, find, embedder) as batches:
+        for batch in batches:
+            painted = [_paint(frame, boxes, renderer) for frame, boxes in batch]
+            analyses.append(_score(painted, _embed(painted, embedder), renderer, frame_filters))
             if on_frame is not None:
-                on_frame(frame.time, image)
-
-    if not times:
+                for frame, _, image in painted:
+                    on_frame(frame.time, image)
+    if not analyses:
         raise UnusableFileError("none of its sampled frames can be decoded")
-    joined_scores = {name: np.concatenate(batches) for name, batches in scores.items()}
-    return Analysis(np.array(times), boxes_by_frame, np.concatenate(embeddings), joined_scores)
+    return _concatenate(analyses)
+
+
+def analyse_stills(
+    stills: Iterable[Still],
+    region_filters: Sequence[RegionFilter],
+    frame_filters: Sequence[FrameFilter],
+    embedder: Embedder,
+) -> Iterator[tuple[Still, AnalysedStill | UnusableFileError]]:
+    """Yield each still with its analysis, or with the error that sets it aside. Several are embedded at once."""
+
+    def paint_each(stills: Iterable[Still]) -> Iterator[tuple[Still, _PaintedFrame | UnusableFileError]]:
+        for still in stills:
+            try:
+                [(frame, boxes)] = find_boxes([still.frame], still.renderer.mask, region_filters, batch_size=1)
+            except UnusableFileError as error:
+                yield still, error
+            else:
+                yield still, _paint(frame, boxes, still.renderer)
+
+    with _batches_from_threads(stills, paint_each, embedder) as batches:
+        for batch in batches:
+            usable = [(still, painted) for still, painted in batch if isinstance(painted, _PaintedFrame)]
+            outcomes = iter(_analyse_together(usable, frame_filters, embedder))
+            for still, painted in batch:
+                yield still, next(outcomes) if isinstance(painted, _PaintedFrame) else painted
+
+
+def _analyse_together(
+    stills: Sequence[tuple[Still, _PaintedFrame]], frame_filters: Sequence[FrameFilter], embedder: Embedder
+) -> list[AnalysedStill | UnusableFileError]:
+    """Embed stills in one batch, and score each. If that fails, try each alone, to find the one at fault."""
+    if not stills:
+        return []
+    try:
+        embeddings = _embed([painted for _, painted in stills], embedder)
+        outcomes: list[AnalysedStill | UnusableFileError] = []
+        for (still, painted), embedding in zip(stills, embeddings, strict=True):
+            analysis = _score([painted], embedding[None], still.renderer, frame_filters)
+            outcomes.append(AnalysedStill(analysis, still.renderer.encode(painted.image)))
+    except UnusableFileError as error:
+        if len(stills) == 1:
+            return [error]
+        return [_analyse_together([still], frame_filters, embedder)[0] for still in stills]
+    return outcomes
+
+
+@contextmanager
+def _batches_from_threads(
+    items: Iterable[Item], find: Callable[[Iterator[Item]], Iterator[Found]], embedder: Embedder
+) -> Iterator[Iterator[Sequence[Found]]]:
+    """Yield batches of what `find` makes of the items. One thread reads the items, and another runs `find`."""
+    with component_errors():
+        embedder.load()  # it seeds torch's generator, from which no other thread may draw meanwhile
+    with (
+        shared_threads(STAGES_WITH_MODELS),
+        prefetched(iter(items), embedder.batch_size) as read_items,
+        prefetched(batched(find(read_items), embedder.batch_size), BATCHES_AHEAD) as batches,
+    ):
+        yield batches
+
+
+def _paint(frame: lc.Frame, boxes: Boxes, renderer: FrameRenderer) -> _PaintedFrame:
+    return _PaintedFrame(frame, boxes, renderer.render(frame.pixels, boxes))
+
+
+def _embed(frames: Sequence[_PaintedFrame], embedder: Embedder) -> Embeddings:
+    with component_errors():
+        return embedder([painted.image for painted in frames])
+
+
+def _score(
+    frames: Sequence[_PaintedFrame],
+    embeddings: Embeddings,
+    renderer: FrameRenderer,
+    frame_filters: Sequence[FrameFilter],
+) -> Analysis:
+    """Run the frame filters on consecutive frames of one video, and return the analysis of those frames."""
+    images = [painted.image for painted in frames]
+    originals = [painted.frame.pixels for painted in frames]
+    batch = FrameBatch(images, embeddings, renderer.cropped_mask, originals)
+    scores: dict[str, Scores] = {}
+    with component_errors():
+        for frame_filter in frame_filters:
+            scores[frame_filter.name] = checked_scores(frame_filter.score(batch), len(frames))
+    times = np.array([painted.frame.time for painted in frames])
+    return Analysis(times, [painted.boxes for painted in frames], embeddings.astype(np.float16), scores)
+
+
+def _concatenate(analyses: Sequence[Analysis]) -> Analysis:
+    """Join the analyses of consecutive batches."""
+    return Analysis(
+        times=np.concatenate([analysis.times for analysis in analyses]),
+        boxes=[boxes for analysis in analyses for boxes in analysis.boxes],
+        embeddings=np.concatenate([analysis.embeddings for analysis in analyses]),
+        scores={name: np.concatenate([analysis.scores[name] for analysis in analyses]) for name in analyses[0].scores},
+    )

@@ -21,6 +21,10 @@ class Embedder:
         self.device = device
         self.batch_size = inference_batch_size(device)
 
+    def load(self) -> None:
+        """Load the weights now, if they are not loaded yet."""
+        _ = self._encoder
+
     def size(self) -> int:
         """Return the side, in pixels, to which images are resized."""
         return self._encoder.size

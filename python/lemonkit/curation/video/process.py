@@ -1,7 +1,7 @@
 """Takes one video through its steps: screen, analyse, decide, render, store.
 
-The algorithms are in `analyse`, `decide` and `render`. This module runs them in order, and skips each step whose output
-the step cache (`dataset.steps`) already has.
+The algorithms are in `screen`, `analyse`, `decide` and `render`. This module runs them in order, and skips each step
+whose output the step cache (`dataset.steps`) already has.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,11 +18,12 @@ from lemonkit._io.video_decoding import DecoderCrashError
 from lemonkit.curation.config import Curation
 from lemonkit.curation.ingest.sources import open_source
 from lemonkit.curation.state import CuratedVideo
-from lemonkit.curation.video.analyse import analyse_frames, screen_video
+from lemonkit.curation.video.analyse import analyse_frames
 from lemonkit.curation.video.decide import FrameDecisions, decide_frames
 from lemonkit.curation.video.embedder import Embedder
 from lemonkit.curation.video.faults import GPU_FAILURES, gpu_failure
 from lemonkit.curation.video.render import FrameRenderer, JpegLoader, JpegSpool, render_frames
+from lemonkit.curation.video.screen import screen_video
 from lemonkit.curation.video.sourceless import process_without_file
 from lemonkit.dataset import Source, SourceStatus, Verdicts
 from lemonkit.dataset.results import (
