@@ -66,7 +66,7 @@ JOBS = {
 }
 
 
-def make_input(name: str, length_factor: int = 1) -> Path:
+def make_input(name: str, seconds: int) -> Path:
     """Return an input video: two clips that are joined and encoded once, then looped without encoding again."""
     encoding = ENCODINGS[name]
     joined = INPUTS / f"{name}-once.mp4"
@@ -76,7 +76,6 @@ def make_input(name: str, length_factor: int = 1) -> Path:
         settings = f"{joining} -c:v libx264 {encoding.x264_settings} -sc_threshold 0"
         run_ffmpeg(joined, "-i", clips / "hysterectomy_a.mp4", "-i", clips / "hysterectomy_b.mp4", *settings.split())
 
-    seconds = encoding.seconds * length_factor
     looped = INPUTS / f"{name}-{seconds}s.mp4"
     if not looped.exists():
         run_ffmpeg(looped, "-stream_loop", seconds // CLIP_SECONDS - 1, "-i", joined, "-c", "copy")
@@ -128,8 +127,8 @@ def peer_variants(peer: str, input_name: str, job: DecodingJob) -> list[dict[str
 
 def compare(input_name: str, job: DecodingJob, peers: Sequence[str], files: int) -> None:
     """Print a job's rows for one input: each reader's speed, in multiples of real time."""
-    path = str(make_input(input_name))
     seconds = ENCODINGS[input_name].seconds
+    path = str(make_input(input_name, seconds))
     threads = THREADS // files
     times = job.times(seconds)
     peer_times = None if job.fps == readers.FPS else times

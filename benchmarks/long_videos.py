@@ -55,13 +55,13 @@ def measure_storyboard(path: Path) -> None:
 def main() -> None:
     """Print both tables."""
     print_header("Peak memory of the process, full-size frames", "1 fps to the end", "Stalled after a frame")
-    for length_factor in 1, 10:
-        path = make_input("recorder", length_factor)
+    for seconds in 100, 1000:
+        path = make_input("recorder", seconds)
         cells = [measure_memory(read, path) for read in (read_to_end, read_one_frame_and_stall)]
         print_row([f"recorder, {lc.probe(path).duration:.0f} s", *cells])
 
     print_header("Storyboard of web, two hours", "Seconds", "Fraction of the file that is read")
-    mp4 = make_input("web", length_factor=40)
+    mp4 = make_input("web", seconds=7200)
     mkv = mp4.with_suffix(".mkv")
     if not mkv.exists():
         run_ffmpeg(mkv, "-i", mp4, "-c", "copy")

@@ -1,0 +1,22 @@
+"""Installs the last release beside this checkout, so that a benchmark can time both."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from common import INPUTS
+
+RELEASE = "a60eb78"
+REPOSITORY = Path(__file__).parents[1]
+
+
+def release_command() -> list[str | Path]:
+    """Return the release's `lemon` command. On first use it is built, with its locked dependencies."""
+    checkout = INPUTS / f"release-{RELEASE}"
+    lemon = checkout / ".venv/bin/lemon"
+    if not lemon.exists():
+        checkout.mkdir(parents=True, exist_ok=True)
+        archive = subprocess.run(["git", "archive", RELEASE], cwd=REPOSITORY, capture_output=True, check=True)
+        subprocess.run(["tar", "--extract"], input=archive.stdout, cwd=checkout, check=True)
+        subprocess.run(["make", "setup", f"PYTHON={sys.executable}"], cwd=checkout, stdout=sys.stderr, check=True)
+    return [lemon]
