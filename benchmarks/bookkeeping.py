@@ -35,7 +35,7 @@ CURATION_OPTIONS = [
 ]
 TRAINING_OPTIONS = ["--backbone=random:test_vit", "--steps=100000", "--batch-size=4", "--set=backbone.random.size=64"]
 FRAMES_PER_VIDEO = 77
-MAX_VIDEOS_TO_RESELECT = 13_000  # a changed setting is timed only up to this size
+MAX_VIDEOS_TO_RESELECT = 13_000  # one more video is timed only up to this size
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,18 @@ class CommandCost:
         return f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"
 
 
+def make_clip(pattern: str, path: Path) -> None:
+    """Write a clip of one of FFmpeg's test patterns."""
+    command = f"ffmpeg -v error -f lavfi -i {pattern}=s=96x64:r=1:d={FRAMES_PER_VIDEO} -pix_fmt yuv420p"
+    subprocess.run([*command.split(), path], check=True)
+
+
 def synthesise_dataset(folder: Path, video_count: int) -> None:
     """Write `folder/videos`, and a `folder/dataset` that is up to date with them."""
     videos = folder / "videos"
     dataset = folder / "dataset"
     videos.mkdir(parents=True)
-    make_clip = f"ffmpeg -v error -f lavfi -i testsrc2=s=96x64:r=1:d={FRAMES_PER_VIDEO} -pix_fmt yuv420p"
-    subprocess.run([*make_clip.split(), videos / "clip.mp4"], check=True)
+    make_clip("testsrc2", videos / "clip.mp4")
     subprocess.run([*LEMON, "curate", videos, "-o", dataset, *CURATION_OPTIONS], check=True, capture_output=True)
 
     writer = DatasetWriter(dataset)
@@ -66,7 +71,7 @@ def synthesise_dataset(folder: Path, video_count: int) -> None:
     replicate_tables(writer, video_ids)
 
     keys = step_keys(load_recipe(settings=stored_settings(dataset)).curation())
-    state = writer.steps(video_ids[0]).state(keys, Verdicts().as_json(), has_file=True)
+    state = writer.store.state(video_ids[0], keys, Verdicts().as_json(), has_file=True)
     writer.write_verified_state(keys.tables(writer.manifest, None), dict.fromkeys(video_ids, state))
 
 
@@ -133,6 +138,12 @@ def measure_command(arguments: Sequence[str | Path], until: Callable[[], bool] =
     return CommandCost(seconds, peak_bytes, output)
 
 
+def measure_one_more_video(folder: Path, curate: Sequence[str | Path]) -> CommandCost:
+    """Add a clip, with near-duplicates set aside so that there is a selection to make."""
+    make_clip("testsrc", folder / "videos/one-more.mp4")
+    return measure_command([*curate, "--set=curate.select.duplicate_threshold=0.99"])
+
+
 def measure_size(folder: Path, video_count: int) -> None:
     """Print the row for a data set of this many videos."""
     synthesise_dataset(folder, video_count)
@@ -152,8 +163,7 @@ def measure_size(folder: Path, video_count: int) -> None:
 
     cells = [f"{video_count:,}", f"{frame_count:,}", resume.cell(), first_step.cell(), f"{index_bytes / 1e9:.2f} GB"]
     if video_count <= MAX_VIDEOS_TO_RESELECT:
-        reselection = measure_command([*curate, "--set=curate.select.duplicate_threshold=0.99"])
-        cells.append(reselection.cell())
+        cells.append(measure_one_more_video(folder, curate).cell())
     print_row(cells)
 
 
@@ -162,7 +172,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("videos", nargs="*", type=int, default=[1, 13_000, 130_000])
     video_counts = parser.parse_args().videos
-    print_header("Videos", "Frames", "Resume", "To the first training step", "Mapped index", "A changed setting")
+    print_header("Videos", "Frames", "Resume", "To the first training step", "Mapped index", "One more video")
     for video_count in video_counts:
         with tempfile.TemporaryDirectory() as scratch:
             measure_size(Path(scratch).resolve(), video_count)

@@ -52,7 +52,9 @@ def paint_out_text(image: BGRImage, detector: RapidOCR) -> BGRImage:
 @torch.inference_mode()
 def embed(images: list[BGRImage], model: torch.nn.Module) -> NDArray[np.float16]:
     """Return DINOv2's class token of each image, computed in bf16 where the processor has that."""
-    small = np.stack([cv2.resize(image, (EMBEDDER_SIDE, EMBEDDER_SIDE), interpolation=cv2.INTER_AREA) for image in images])
+    small = np.stack(
+        [cv2.resize(image, (EMBEDDER_SIDE, EMBEDDER_SIDE), interpolation=cv2.INTER_AREA) for image in images]
+    )
     pixels = torch.from_numpy(small).flip(3) / 255
     normalised = (pixels - torch.tensor(model.pretrained_cfg["mean"])) / torch.tensor(model.pretrained_cfg["std"])
     with torch.autocast("cpu", torch.bfloat16, enabled=bool(torch.cpu.get_capabilities().get("avx512_bf16"))):

@@ -21,8 +21,8 @@ import lemonkit
 from gpu import known_peak, measure_training, open_trainer
 from gpu_check import FAILED, ROOMY_MARKER, Row
 from lemonkit._io.images import RGBImage, encode_jpeg, read_image, resize
-from lemonkit.builtin.filters.deidentify.lettering import WINDOW_HEIGHT, WINDOW_WIDTH, classify_windows
-from lemonkit.builtin.filters.deidentify.text_detector import detector_input, run_detector
+from lemonkit.builtin.filters.deidentify.inset_network import inset_maps
+from lemonkit.builtin.filters.deidentify.lettering import lettering_maps
 from lemonkit.curation import Embedder
 from lemonkit.demo.tissue import ORGANS, Tissue
 from lemonkit.plugins.media import is_still_image
@@ -31,7 +31,6 @@ from lemonkit.training import Pretraining
 
 ROOT = Path(__file__).parents[1]
 FRAME_SIZE = (854, 480)  # at which curation samples HD video
-WINDOWS_PER_FRAME = 40  # that the lettering classifier is timed with
 TEST_PROCESSES = 4  # on a large machine, since several tests spend their time compiling
 MIN_PEAK_FRACTION = 0.4  # for ViT-B/14
 MAX_WAITING_FRACTION = 0.05
@@ -248,10 +247,10 @@ def time_models(check: Check) -> Iterator[Row]:
     frames = [resize(read_image(file), *FRAME_SIZE) for file in files]
 
     def calls_on(batch: list[RGBImage]) -> dict[str, Callable[[], object]]:
-        windows = np.stack([resize(frame, WINDOW_WIDTH, WINDOW_HEIGHT) for frame in batch]).repeat(WINDOWS_PER_FRAME, 0)
+        whole_frame = np.ones(batch[0].shape[:2], bool)
         return {
-            "text detector": partial(run_detector, [detector_input(frame) for frame in batch], check.device),
-            "lettering classifier": partial(classify_windows, windows, check.device),
+            "lettering network": partial(lettering_maps, batch, check.device),
+            "inset network": partial(inset_maps, batch, whole_frame, check.device),
             "embedder": partial(embedder, [resize(frame, embedder.size(), embedder.size()) for frame in batch]),
         }
 

@@ -3,7 +3,7 @@
     python benchmarks/masking.py [--tune] [--only latin|scripts|clean]
     python benchmarks/masking.py --dataset DATASET
 
-Design with `--tune`, which has another seed and, beyond Latin, other fonts. Report without it.
+Design with `--tune`, which has other operations and other fonts. Report without it.
 Each planted frame stands alone, with no help from temporal dilation or the `overlay` filter.
 """
 
@@ -25,7 +25,16 @@ from rapidocr import RapidOCR
 
 import lemon_core as lc
 from common import print_header, print_row, real_data
-from lemonkit._io.images import Boxes, RGBImage, as_boxes, decode_image, encode_jpeg, paint_boxes_black
+from lemonkit._io.images import (
+    Boxes,
+    RGBImage,
+    as_boxes,
+    decode_image,
+    encode_jpeg,
+    paint_boxes_black,
+    read_image,
+    resize,
+)
 from lemonkit.dataset import Dataset, open_dataset
 from lemonkit.plugins.filters import Filter, Mask
 from lemonkit.plugins.media import shrunk_size
@@ -44,6 +53,7 @@ LATIN_FONTS = [
     "LiberationSerif-Regular",
     "LiberationMono-Regular",
 ]
+LATIN_TUNING_FONTS = ["NotoSans-Regular", "NotoSerif-Regular", "NotoSerif-Bold"]
 BRIGHT_COLOURS = ("white", "white", "yellow", "lime", "cyan", "silver")
 DARK_COLOURS = ("black", "black", "navy", "#303030")
 VIDEOS_WITH_TEXT = ("colonoscopy_watermark", "polyp_mpeg1", "robotic_ui")
@@ -145,7 +155,16 @@ def load_clean_videos(rng: random.Random) -> list[CleanVideo]:
     return videos
 
 
-def random_latin_text(rng: random.Random) -> tuple[str, list[str]]:
+def load_tuning_videos(rng: random.Random) -> list[CleanVideo]:
+    """Read random frames of CholecT50's operations, at the size at which curation samples video."""
+    videos = []
+    for folder in sorted(real_data().glob("cholect50-challenge-val/videos/*")):
+        images = [resize(read_image(file), 854, 480) for file in rng.sample(sorted(folder.glob("*.jpg")), 60)]
+        videos.append(CleanVideo(images, Filter.create("picture").narrow(images[:16], np.ones((480, 854), bool))))
+    return videos
+
+
+def random_latin_text(fonts: list[str], rng: random.Random) -> tuple[str, list[str]]:
     """Make up a name, a date or a record number."""
     name = ""
     for _ in range(rng.randint(2, 4)):
@@ -153,7 +172,7 @@ def random_latin_text(rng: random.Random) -> tuple[str, list[str]]:
     number = "".join(rng.choices(string.digits, k=7))
     date = f"{rng.randint(1, 28):02}/{rng.randint(1, 12):02}/{rng.randint(1930, 2010)}"
     lines = [name.title(), f"{name.upper()}, Ann", f"MRN {number}", date, f"{name.title()} {date}"]
-    return rng.choice(lines), LATIN_FONTS
+    return rng.choice(lines), fonts
 
 
 def random_name(scripts: list[str], word_count: int, is_tuning: bool, rng: random.Random) -> tuple[str, list[str]]:
@@ -219,16 +238,17 @@ def find_text(image: RGBImage, mask: Mask) -> Boxes:
     return Filter.create("text").find([image], mask)[0]
 
 
-def print_latin_leaks(videos: list[CleanVideo], rng: random.Random) -> None:
+def print_latin_leaks(videos: list[CleanVideo], is_tuning: bool, rng: random.Random) -> None:
     """Print how many Latin lines OCR can read before and after masking."""
     print_header(
         "Latin text", "Readable when planted", "Readable after masking", f"Over {MAX_INK_LEFT:.0%} of the ink left"
     )
+    make_text = partial(random_latin_text, LATIN_TUNING_FONTS if is_tuning else LATIN_FONTS)
     for name, style in LATIN_STYLES.items():
         readable_before = 0
         readable_after = 0
         with_ink_left = 0
-        for line in planted_lines(videos, style, random_latin_text, LATIN_LINES_PER_ROW, rng):
+        for line in planted_lines(videos, style, make_text, LATIN_LINES_PER_ROW, rng):
             if not line.is_readable_in(line.image):
                 continue
             readable_before += 1
@@ -267,7 +287,7 @@ def print_clean_frame_cost(videos: list[CleanVideo]) -> None:
     print_header("Clean frames", "With a box", "Painted out, on average", "Most in a frame")
     fractions = []
     for video in videos:
-        fractions += [_painted_fraction(video.mask, find_text(image, video.mask)) for image in video.images]
+        fractions += [painted_fraction(video.mask, find_text(image, video.mask)) for image in video.images]
     print_row([len(fractions), np.count_nonzero(fractions), f"{np.mean(fractions):.2%}", f"{max(fractions):.1%}"])
 
 
@@ -281,18 +301,18 @@ def print_dataset_cost(dataset: Dataset) -> None:
             continue
         mask = dataset.mask(number)
         boxes_by_frame = dataset.frames.take(kept_rows)["boxes"].to_pylist()
-        fractions = [_painted_fraction(mask, as_boxes(boxes)) for boxes in boxes_by_frame]
+        fractions = [painted_fraction(mask, as_boxes(boxes)) for boxes in boxes_by_frame]
         print_row([file_names[video], f"{np.mean(fractions):.2%}", f"{max(fractions):.1%}"])
 
 
-def _painted_fraction(mask: Mask, boxes: Boxes) -> float:
+def painted_fraction(mask: Mask, boxes: Boxes) -> float:
     return 1 - paint_boxes_black(mask, boxes).sum() / mask.sum()
 
 
 def main() -> None:
     """Print the tables that the arguments ask for."""
     parser = argparse.ArgumentParser()
-    parser.add_argument("--tune", action="store_true", help="use the seed and the fonts that are for tuning")
+    parser.add_argument("--tune", action="store_true", help="use the operations and the fonts that are for tuning")
     parser.add_argument("--only", choices=["latin", "scripts", "clean"], help="print only this table")
     parser.add_argument("--dataset", help="the curated test videos")
     arguments = parser.parse_args()
@@ -301,9 +321,9 @@ def main() -> None:
         return
     seed = 0 if arguments.tune else 1
     rng = random.Random(seed)
-    videos = load_clean_videos(rng)
+    videos = load_tuning_videos(rng) if arguments.tune else load_clean_videos(rng)
     if arguments.only in (None, "latin"):
-        print_latin_leaks(videos, rng)
+        print_latin_leaks(videos, arguments.tune, rng)
     if arguments.only in (None, "scripts"):
         print_script_leaks(videos, arguments.tune, random.Random(seed))
     if arguments.only in (None, "clean"):

@@ -17,8 +17,8 @@ NAME = "lemonkit-gpu"
 MAX_BYTES = 60_000_000
 # The dependencies that such an image lacks, or may have in too old a release.
 PACKAGES = """
-    annotated-types blinker click cloudpickle execnet faiss-cpu filelock flask itsdangerous lazy-loader ml-dtypes
-    natsort onnx pluggy protobuf pydantic pydantic-core pytest-xdist rapidocr rich timm tomli-w typing-extensions
+    annotated-types blinker click cloudpickle execnet faiss-cpu filelock flask itsdangerous lazy-loader
+    natsort pluggy protobuf pydantic pydantic-core pytest-xdist rich timm tomli-w typing-extensions
     typing-inspection werkzeug xxhash
 """.split()  # noqa: SIM905 (a list would take a line for each)
 FILES = [
@@ -44,19 +44,6 @@ def download_wheels(packages: Sequence[str], python_version: str, folder: Path) 
     output_of(sys.executable, "-m", "pip", "download", *options, *packages)
 
 
-def keep_only_the_detector(rapidocr: Path, scratch: Path) -> None:
-    """Pack RapidOCR's wheel again without its models that read text, which are most of it. lemonkit uses none."""
-    output_of(sys.executable, "-m", "wheel", "unpack", rapidocr, "--dest", scratch)
-    [unpacked] = scratch.iterdir()
-    for model in unpacked.glob("rapidocr/models/*.onnx"):
-        if "_det_" not in model.name:
-            model.unlink()
-    rapidocr.unlink()
-    output_of(
-        sys.executable, "-m", "wheel", "pack", unpacked, "--dest-dir", rapidocr.parent, "--build-number=0detector"
-    )
-
-
 def copy_the_check(bundle: Path) -> None:
     """Copy the check's scripts, and the CUDA tests with all that they need."""
     for pattern in FILES:
@@ -80,8 +67,6 @@ def main() -> None:
         scratch = Path(folder)
         wheels = scratch / NAME / "wheels"
         download_wheels([*PACKAGES, *arguments.add], arguments.python_version, wheels)
-        [rapidocr] = wheels.glob("rapidocr-*.whl")
-        keep_only_the_detector(rapidocr, scratch / "rapidocr")
         build_wheel(scratch / "build", ["--no-default-features"], wheels)
         copy_the_check(scratch / NAME)
         archive = Path(shutil.make_archive(str(ROOT / "dist" / NAME), "gztar", scratch, NAME))

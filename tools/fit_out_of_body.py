@@ -2,7 +2,7 @@
 
     python tools/fit_out_of_body.py DATA
 
-DATA is the folder that docs/out-of-body.md describes. This takes about five minutes on two cores.
+DATA is the folder that docs/out-of-body.md describes. This takes about ten minutes on two cores.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,28 +20,37 @@ from sklearn.linear_model import LogisticRegression
 
 from lemonkit._io.images import resize
 from lemonkit.builtin.filters.content.inside import Inside
-from lemonkit.builtin.filters.content.out_of_body import EMBEDDER, OutOfBodyClassifier
+from lemonkit.builtin.filters.content.out_of_body import SHIPPED_EMBEDDERS, OutOfBodyClassifier
 from lemonkit.builtin.filters.content.storyboard import Storyboard
 from lemonkit.curation import Embedder
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.filters import Embeddings, Scores
-from out_of_body_examples import LabelledExample, held_out_examples, training_examples
+from out_of_body_examples import (
+    TRIP_FPS,
+    TRIP_SOURCE,
+    LabelledExample,
+    held_out_examples,
+    training_examples,
+    trip_examples,
+)
 
-INPUT_SIDE = 224  # the embedder's; images are shrunk to it early, to save memory
+INPUT_SIDE = 224  # the largest embedder's; images are shrunk to it early, to save memory
 INVERSE_PENALTY = 3.0  # scikit-learn's C
-# The regression's logits are scaled, and shifted so that DECISION_LOGIT lies at the filters' default threshold.
-LOGIT_SCALE = 3.0
-DECISION_LOGIT = 0.2
+# The regression's logits are shifted so that this one lies at the filters' default threshold.
+DECISION_LOGITS = {"dinov2-fast": -0.2, "dinov2-small": 0.5}
+# Without colours, a specimen bag is too like a drape. That embedder gives up the bags, to stay as safe.
+SOURCES_LEFT_OUT = {"dinov2-small": "m2cai16"}
 
 Flags = NDArray[np.bool_]  # one for each example
 Fit = Callable[[list[LabelledExample], Embeddings, Flags], OutOfBodyClassifier]
 
 
-def fit(examples: list[LabelledExample], embeddings: Embeddings, is_used: Flags) -> OutOfBodyClassifier:
+def fit(examples: list[LabelledExample], embeddings: Embeddings, is_used: Flags, embedder: str) -> OutOfBodyClassifier:
     """Fit the classifier on the examples that `is_used` marks."""
-    model = fit_regression(examples, embeddings, is_used, INVERSE_PENALTY)
-    bias = LOGIT_SCALE * (model.intercept_[0] - DECISION_LOGIT) + logit(Inside().threshold)
-    return OutOfBodyClassifier(bias=bias, weights=(LOGIT_SCALE * model.coef_[0]).tolist())
+    is_left_out = np.array([example.source == SOURCES_LEFT_OUT.get(embedder) for example in examples])
+    model = fit_regression(examples, embeddings, is_used & ~is_left_out, INVERSE_PENALTY)
+    bias = model.intercept_[0] - DECISION_LOGITS[embedder] + logit(Inside().threshold)
+    return OutOfBodyClassifier(embedder=embedder, bias=bias, weights=model.coef_[0].tolist())
 
 
 def fit_regression(
@@ -66,7 +76,7 @@ def _sample_weights(examples: list[LabelledExample], labels: Flags) -> NDArray[n
 def cross_validate(examples: list[LabelledExample], embeddings: Embeddings, is_training: Flags, fit_on: Fit) -> Scores:
     """Score each example with a classifier that was fitted on nothing from its source."""
     scores = np.zeros(len(examples), np.float32)
-    for source in {example.source for example in examples}:
+    for source in {example.source for example in examples if example.is_real}:
         is_from_source = np.array([example.source == source for example in examples])
         has_inset_from_source = np.array([example.inset_source == source for example in examples])
         classifier = fit_on(examples, embeddings, is_training & ~is_from_source & ~has_inset_from_source)
@@ -107,28 +117,64 @@ def print_pass_rates(examples: list[LabelledExample], passes_alone: Flags, passe
         print_row(f"All, {class_name}", in_class)
 
 
+def print_trip(trip: list[LabelledExample], scores: Scores) -> None:
+    """Print how many files would keep a frame of the trip out of the body, if one began or ended at each moment of it.
+
+    Each file is sampled at 1 fps, and reaches some seconds past the trip's other end.
+    """
+    inside_filter = Inside()
+    times = np.array([example.time for example in trip])
+    is_outside = np.array([not example.is_inside for example in trip])
+    moments = np.flatnonzero(is_outside)
+    files = {
+        "begin": [np.arange(moment, len(trip), TRIP_FPS) for moment in moments],
+        "end": [np.arange(moment % TRIP_FPS, moment + 1, TRIP_FPS) for moment in moments],
+        "hold it whole": [np.arange(phase, len(trip), TRIP_FPS) for phase in range(TRIP_FPS)],
+    }
+    for name, rows_by_file in files.items():
+        leaks = 0
+        for rows in rows_by_file:
+            is_kept = np.array([reason is None for reason in inside_filter.judge(scores[rows], times[rows])])
+            leaks += (is_kept & is_outside[rows]).any()
+        print(f"  files that {name}: {leaks} of {len(rows_by_file)} keep an outside frame")
+
+
 def _shrink(example: LabelledExample) -> LabelledExample:
     return replace(example, image=resize(example.image, INPUT_SIDE, INPUT_SIDE))
 
 
-def main(data: Path) -> None:
+def main(data: Path, embedder_names: list[str]) -> None:
     """Fit and write the classifiers of the `inside` and `storyboard` filters, and print the first one's scores."""
     training = [_shrink(example) for example in training_examples(data)]
-    held_out = [_shrink(example) for example in held_out_examples(data)]
-    examples = training + held_out
+    examples = training + [_shrink(example) for example in held_out_examples(data)]
+    trip = list(trip_examples(data))
     is_training = np.arange(len(examples)) < len(training)
-    embedder = Embedder(Backbone.create(EMBEDDER), "cpu")
-    embeddings = embedder([example.image for example in examples])
-
-    fit(examples, embeddings, is_training).write(Inside.shipped)
     # The storyboard filter sees frames before they are masked, so an inset must not count against them.
     has_no_inset = np.array([example.inset_source is None for example in examples])
-    fit(examples, embeddings, is_training & has_no_inset).write(Storyboard.shipped)
-    scores = cross_validate(examples, embeddings, is_training, fit)
-    print_pass_rates(examples, scores >= Inside().threshold, _passes_in_time(examples, scores))
+    is_not_trip_source = np.array([example.source != TRIP_SOURCE for example in examples])
+
+    for name in embedder_names:
+        embedder = Embedder(Backbone.create(name), "cpu")
+        embeddings = embedder([example.image for example in examples])
+        fit_for_embedder = partial(fit, embedder=name)
+        shipped = fit_for_embedder(examples, embeddings, is_training)
+        shipped.write(Inside.shipped_file(name))
+        fit_for_embedder(examples, embeddings, is_training & has_no_inset).write(Storyboard.shipped_file(name))
+
+        print(f"\n{name}")
+        scores = cross_validate(examples, embeddings, is_training, fit_for_embedder)
+        print_pass_rates(examples, scores >= Inside().threshold, _passes_in_time(examples, scores))
+        trip_embeddings = embedder([example.image for example in trip])
+        print(f"The trip, by a classifier that was not fitted on {TRIP_SOURCE}")
+        held_out = fit_for_embedder(examples, embeddings, is_training & is_not_trip_source)
+        print_trip(trip, held_out.probabilities(trip_embeddings))
+        print("The trip, by the classifier that ships")
+        print_trip(trip, shipped.probabilities(trip_embeddings))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Fit the out-of-body classifier, and replace the shipped weights.")
     parser.add_argument("data", type=Path, help="the folder that docs/out-of-body.md describes")
-    main(parser.parse_args().data)
+    parser.add_argument("--embedders", nargs="+", choices=SHIPPED_EMBEDDERS, default=SHIPPED_EMBEDDERS)
+    arguments = parser.parse_args()
+    main(arguments.data, arguments.embedders)

@@ -16,7 +16,8 @@ import numpy as np
 from fit_out_of_body import Flags, cross_validate, fit_regression, print_pass_rates
 from lemonkit._io.batching import batched
 from lemonkit._io.images import resize
-from lemonkit.builtin.filters.content.inside_fast import INPUT_SIDE, FastOutOfBodyClassifier, InsideFast
+from lemonkit.builtin.filters.content.inside_fast import INPUT_SIDE, InsideFast
+from lemonkit.builtin.filters.content.out_of_body import OutOfBodyClassifier
 from lemonkit.plugins.filters import Embeddings, Scores
 from lemonkit.prediction.out_of_body import CausalJudge
 from out_of_body_examples import (
@@ -32,30 +33,20 @@ from out_of_body_synthetic import processor_screen
 BATCH_SIZE = 16
 EVERY_FRAME = 1 / 25
 INVERSE_PENALTY = 30.0  # scikit-learn's C
-# Without these operations, of which CholecT50 has none, a specimen bag passes for a drape.
-SPECIMEN_BAGS = FileGroup(
-    "m2cai16 v01, 03, 05", "m2cai16-tools/*/v0[135]_*.jpg", is_inside=True, step=1, augmentations=0
-)
-# These are scored, and never fitted on.
+# These are scored too, each by a classifier that was not fitted on its source.
 SCORED_GROUPS = [
     FileGroup("Cholec80", "videos/endoscopic/cholec01_part2.mp4", is_inside=False, step=EVERY_FRAME, augmentations=0),
     FileGroup("Kvasir-SEG", "Kvasir-SEG/images/*.jpg", is_inside=True, step=1, augmentations=0),
     FileGroup("Endoscapes", "endoscapes/images/*.jpg", is_inside=True, step=2, augmentations=0),
     FileGroup("m2cai16 v02, 04, 07", "m2cai16-tools/*/v0[247]_*.jpg", is_inside=True, step=1, augmentations=0),
     FileGroup("m2cai16 v08, 09", "m2cai16-tools/*/v0[89]_*.jpg", is_inside=True, step=1, augmentations=0),
-    FileGroup("Gastroscopy", "scopes/gastroscopy/*.jpg", is_inside=True, step=1, augmentations=0),
-    FileGroup("Fujifilm screens", "scopes/fujifilm-screens/*.jpg", is_inside=True, step=1, augmentations=0),
-    FileGroup("ScopeGuide screens", "scopes/scopeguide/*.jpg", is_inside=True, step=1, augmentations=0),
-    FileGroup("Bowel preparation", "scopes/bowel-preparation/*.jpg", is_inside=True, step=1, augmentations=0),
-    FileGroup("DeSmoke-LAP", "scopes/robotic/*.avi", is_inside=True, step=0.5, augmentations=0),
-    FileGroup("Laryngoscopy", "scopes/laryngoscopy/*.mp4", is_inside=True, step=0.2, augmentations=0),
 ]
 
 
-def fit(examples: list[LabelledExample], embeddings: Embeddings, is_used: Flags) -> FastOutOfBodyClassifier:
+def fit(examples: list[LabelledExample], embeddings: Embeddings, is_used: Flags) -> OutOfBodyClassifier:
     """Fit the classifier on the examples that `is_used` marks."""
     model = fit_regression(examples, embeddings, is_used, INVERSE_PENALTY)
-    return FastOutOfBodyClassifier(bias=model.intercept_[0], weights=model.coef_[0].tolist())
+    return OutOfBodyClassifier(embedder="mobilenet", bias=model.intercept_[0], weights=model.coef_[0].tolist())
 
 
 def _training_examples(data: Path) -> Iterator[LabelledExample]:
@@ -67,7 +58,6 @@ def _training_examples(data: Path) -> Iterator[LabelledExample]:
         yield replace(example, is_real=example.is_real and not _is_scored_apart(example))
         if example.is_real:
             yield LabelledExample(processor_screen(example.image, rng), example.source, example.is_inside)
-    yield from real_examples(data, SPECIMEN_BAGS, cropped=False)
 
 
 def _is_scored_apart(example: LabelledExample) -> bool:

@@ -1,133 +1,125 @@
-"""The lettering classifier's backgrounds: real endoscopy with no text, and the patches that look most like text."""
+"""The lettering network's backgrounds: crops of real endoscopy that has no burned-in text."""
 
+import math
 import random
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import cv2
 import numpy as np
-from rapidocr import RapidOCR
 
 import lemon_core as lc
-from lemonkit._io.images import RGBImage, read_image, resize
-from lemonkit.builtin.filters.deidentify.rotated_box import RotatedBox
-from lemonkit.builtin.filters.deidentify.text import FAINT_THRESHOLD, KERNEL_THRESHOLD, SNAP_DEGREES
-from lemonkit.builtin.filters.deidentify.text_detector import TextMap, TextRegion, detect_text, unclip
+from demo_tissue import demo_tissue_views
+from lemonkit._io.images import RGBImage, read_image
 
-# How many stills to take from each source. None of them is among the videos of benchmarks/masking.py.
-STILL_COUNTS = {
-    "m2cai16-tools/*/*.jpg": 420,
-    "endoscapes/images/*.jpg": 300,
-    "Kvasir-SEG/images/*.jpg": 200,
-    "scopes/gastroscopy/*.jpg": 80,
+CROP_SIZE = 160
+# Each source's share of the crops. None of them is among the videos of benchmarks/masking.py.
+SOURCE_WEIGHTS = {
+    "m2cai16-tools/*/*.jpg": 34,
+    "endoscapes/images/*.jpg": 22,
+    "Kvasir-SEG/images/*.jpg": 11,
+    "scopes/gastroscopy/*.jpg": 9,
+    "frames/inside/web/*": 17,
+    "scopes/robotic/*": 5,
+    "scopes/laryngoscopy/*": 2,
 }
-SOURCES_WITH_TEXT_AT_THE_SIDES = ("Kvasir-SEG", "gastroscopy")
-FRAMES_PER_ROBOTIC_CLIP = 12
-FRAME_HEIGHT = 480  # as curation samples frames
+DEMO_WEIGHT = 4
+SOURCE_WITH_TEXT_AT_THE_SIDES = "Kvasir-SEG"
+VIDEO_SUFFIXES = (".avi", ".mp4")
+FRAMES_PER_CLIP = 16
+# Enlarged twice, the stills have the scale of 480p video. At less, they have its sharpness.
+ZOOM_RANGES = [(0.6, 1.0), (1.0, 1.4), (1.0, 1.4), (1.4, 2.2), (1.4, 2.2)]
 
 
 @dataclass(frozen=True)
-class BackgroundPatch:
-    """A rotated box in a background image."""
+class Place:
+    """A point (x, y) of one of the backgrounds, and how much it is enlarged."""
 
-    image: RGBImage
-    box: RotatedBox
-
-
-def load_backgrounds(data: Path, rng: random.Random) -> list[RGBImage]:
-    """Return images of tissue: a fifth of the stills enlarged, and the rest in mosaics of four, which stay sharp."""
-    images = []
-    for stills in _stills_by_source(data, rng):
-        height, width = stills[0].shape[:2]
-        for start in range(0, len(stills) - 4, 5):
-            single, *tiles = (resize(still, width, height) for still in stills[start : start + 5])
-            images.append(resize(single, round(FRAME_HEIGHT * width / height), FRAME_HEIGHT))
-            images.append(np.vstack([np.hstack(tiles[:2]), np.hstack(tiles[2:])]))
-    return images
+    image_number: int
+    x: float
+    y: float
+    zoom: float
 
 
-def _stills_by_source(data: Path, rng: random.Random) -> Iterator[list[RGBImage]]:
-    for pattern, count in STILL_COUNTS.items():
-        paths = rng.sample(sorted(data.glob(pattern)), count)
-        stills = [read_image(path) for path in paths]
-        if any(source in pattern for source in SOURCES_WITH_TEXT_AT_THE_SIDES):
-            stills = [_crop_sides(still) for still in stills]
-        yield stills
+@dataclass(frozen=True)
+class Crop:
+    """A square cut out around a place, and the affine map from its pixels to those of the background."""
 
-    times = np.linspace(0, 24, FRAMES_PER_ROBOTIC_CLIP)
-    robotic_frames = []
-    for clip in sorted(data.glob("scopes/robotic/*")):
-        robotic_frames += [frame.pixels for frame in lc.frames_at(clip, times)]
-    yield robotic_frames
+    pixels: RGBImage
+    place: Place
+    to_background: np.ndarray
 
-
-def _crop_sides(still: RGBImage) -> RGBImage:
-    """Cut off the margins where a video processor writes its dates and settings."""
-    height, width = still.shape[:2]
-    return still[height // 12 : -height // 12, width // 3 : -width // 12]
+    def place_of(self, column: float, row: float) -> Place:
+        """Return the place that one of its pixels shows."""
+        x, y = self.to_background @ (column, row, 1)
+        return Place(self.place.image_number, float(x), float(y), self.place.zoom)
 
 
-def false_positive_patches(image: RGBImage) -> list[BackgroundPatch]:
-    """Return what the text detector proposes in an image. Real text in the image is erased, in place."""
-    [text_map] = detect_text([image], "cpu")
-    _erase_brand_names(image, text_map)
-    regions = [*text_map.regions(KERNEL_THRESHOLD), *text_map.regions(FAINT_THRESHOLD)]
-    return [BackgroundPatch(image, _line_around(region)) for region in regions]
+class Backgrounds:
+    """The images of all sources, in memory."""
+
+    def __init__(self, data: Path) -> None:
+        self.images: list[RGBImage] = []
+        weights: list[float] = []
+        for pattern, weight in SOURCE_WEIGHTS.items():
+            images = [image for path in sorted(data.glob(pattern)) for image in _read_frames(path)]
+            if not images:
+                raise SystemExit(f"{data} has no {pattern}")
+            self.images += images
+            weights += [weight / len(images)] * len(images)
+        synthetic = demo_tissue_views()
+        self.images += synthetic
+        weights += [DEMO_WEIGHT / len(synthetic)] * len(synthetic)
+        self.probabilities = np.array(weights) / sum(weights)
+        self._cumulative_weights = np.cumsum(weights).tolist()
+
+    def random_place(self, rng: random.Random) -> Place:
+        """Pick a place, most often within the field of view."""
+        [number] = rng.choices(range(len(self.images)), cum_weights=self._cumulative_weights)
+        height, width = self.images[number].shape[:2]
+        x = width * rng.betavariate(2.5, 2.5)
+        y = height * rng.uniform(0.1, 0.9)
+        return Place(number, x, y, rng.uniform(*rng.choice(ZOOM_RANGES)))
+
+    def crop(self, place: Place, rng: random.Random) -> Crop:
+        """Cut out a square that holds a place, at any angle and in other light."""
+        angle = rng.choice([rng.uniform(0, 2 * math.pi), rng.randrange(4) * math.pi / 2])
+        cosine, sine = math.cos(angle), math.sin(angle)
+        mirror = rng.choice([-1, 1])
+        axes = np.array([[mirror * cosine, -sine], [mirror * sine, cosine]]) / (place.zoom * rng.uniform(0.9, 1.1))
+        place_in_crop = [CROP_SIZE * rng.uniform(0.25, 0.75) for _ in range(2)]
+        to_background = np.column_stack([axes, (place.x, place.y) - axes @ place_in_crop])
+        # Mirroring at the edges would make symmetrical shapes that look like letters.
+        border = rng.choice([cv2.BORDER_CONSTANT, cv2.BORDER_REPLICATE])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        pixels = cv2.warpAffine(self.images[place.image_number], to_background, (CROP_SIZE,) * 2, None, flags, border)
+        if rng.random() < 0.5:
+            pixels = sharpened(pixels, rng.uniform(0.4, 2))
+        return Crop(_relit(pixels, rng), place, to_background)
 
 
-def _erase_brand_names(image: RGBImage, text_map: TextMap) -> None:
-    """Blur out the detections that OCR can read, which are brand names on instruments."""
-    for region in text_map.regions(KERNEL_THRESHOLD):
-        line = _line_around(region)
-        may_be_text = region.probability > 0.3 and line.length > 1.5 * line.height
-        if may_be_text and _is_readable(line.crop(image)):
-            blurred = cv2.medianBlur(image, 2 * round(min(line.height, 100)) + 1)
-            for left, top, right, bottom in line.padded(2 * line.height, 0).covering_boxes():
-                image[top:bottom, left:right] = blurred[top:bottom, left:right]
+def _read_frames(path: Path) -> list[RGBImage]:
+    if path.suffix in VIDEO_SUFFIXES:
+        times = np.linspace(0, lc.probe(path).duration, FRAMES_PER_CLIP, endpoint=False)
+        return [frame.pixels for frame in lc.frames_at(path, times)]
+    image = read_image(path)
+    if SOURCE_WITH_TEXT_AT_THE_SIDES in path.parts:
+        height, width = image.shape[:2]
+        return [image[height // 12 : -height // 12, 2 * width // 5 : -width // 12].copy()]
+    return [image]
 
 
-def _line_around(region: TextRegion) -> RotatedBox:
-    return unclip(RotatedBox.around(region.contour, SNAP_DEGREES))
+def sharpened(image: RGBImage, amount: float) -> RGBImage:
+    """Apply an unsharp mask, as video processors do."""
+    return cv2.addWeighted(image, 1 + amount, cv2.GaussianBlur(image, (3, 3), 0), -amount, 0)
 
 
-def _is_readable(line: RGBImage) -> bool:
-    """Tell whether OCR reads two characters or more, either way up."""
-    upside_down = np.rot90(line, 2).copy()
-    for view in (line, upside_down):
-        result = _text_recogniser()(view)
-        if result.txts and len(result.txts[0]) >= 2 and result.scores[0] > 0.7:
-            return True
-    return False
-
-
-@cache
-def _text_recogniser() -> RapidOCR:
-    return RapidOCR(
-        params={
-            "Global.log_level": "error",
-            "Global.use_det": False,
-            "Global.use_cls": False,
-            "EngineConfig.onnxruntime.intra_op_num_threads": 1,
-        }
-    )
-
-
-def textured_patches(image: RGBImage, count: int, rng: random.Random) -> list[BackgroundPatch]:
-    """Return patches of any size and angle, most of them on glints, vessels and edges."""
-    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-    detail = cv2.absdiff(grey, cv2.medianBlur(grey, 9))
-    half_size_detail = detail[::2, ::2].astype(np.float64)
-    weights = (half_size_detail**2 + 2).ravel()
-    numpy_rng = np.random.default_rng(rng.getrandbits(32))
-    pixels = numpy_rng.choice(weights.size, count, p=weights / weights.sum())
-    rows, columns = np.unravel_index(pixels, half_size_detail.shape)
-
-    patches = []
-    for row, column in zip(rows, columns, strict=True):
-        height = 12 * 12 ** (rng.random() ** 1.6)  # from 12 to 144 pixels, and most often small
-        angle = rng.choice([0, 0, 90, rng.uniform(-90, 90)])
-        box = RotatedBox((2.0 * column, 2.0 * row), 3 * height, height, angle)
-        patches.append(BackgroundPatch(image, box))
-    return patches
+def _relit(image: RGBImage, rng: random.Random) -> RGBImage:
+    """Vary the exposure, white balance and saturation. A few images get the hues of dyes and narrow-band light."""
+    saturation = min(1.7 * rng.random() ** 0.4, rng.uniform(1, 1.25))
+    mixing = saturation * np.eye(3) + (1 - saturation) / 3
+    if rng.random() < 0.06:
+        mixing = mixing[rng.sample(range(3), 3)]
+    exposure = rng.uniform(0.7, 1.35)
+    gains = np.array([[exposure * rng.uniform(0.9, 1.1)] for _ in range(3)])
+    return cv2.transform(image, np.column_stack([gains * mixing, np.full(3, rng.uniform(-10, 15))]))

@@ -16,6 +16,8 @@ from lemonkit._io.images import RGBImage
 WIDTH = 400
 HEIGHT = 300
 FONT = cv2.FONT_HERSHEY_SIMPLEX
+DRAPE_COLOURS = [(90, 140, 190), (70, 150, 140), (135, 165, 185), (140, 175, 175), (150, 190, 230)]
+IODINE_COLOURS = [(170, 120, 50), (150, 95, 35), (200, 150, 80), (120, 85, 40)]
 
 FloatImage = NDArray[np.float32]
 
@@ -33,10 +35,13 @@ class _CompositeStyle(IntEnum):
     SPLIT_SCREEN = 2
 
 
-def scope_view(image: RGBImage, area_range: tuple[float, float], rng: Generator) -> RGBImage:
+def scope_view(image: RGBImage, area_range: tuple[float, float], rng: Generator, may_be_grey: bool = True) -> RGBImage:
     """Return a random crop, of a fraction of the image's area, as an endoscope's recorder might show it."""
     view = _random_resized_crop(image, area_range, rng).astype(np.float32)
     _degrade(view, rng)
+    if may_be_grey and rng.random() < 0.2:  # a monochrome camera, as in high-speed laryngoscopy
+        grey = view.clip(0, 255) @ rng.dirichlet([3, 3, 1]) / 255
+        view[:] = 255 * grey[..., None] ** rng.uniform(0.8, 2)
     _apply_scope_outline(view, rng)
     if rng.random() < 0.2:  # a box that a filter has painted black
         left = rng.integers(WIDTH - 60)
@@ -57,7 +62,9 @@ def _random_resized_crop(image: RGBImage, area_range: tuple[float, float], rng: 
     crop_height = int(height * scale)
     left = rng.integers(width - crop_width + 1)
     top = rng.integers(height - crop_height + 1)
-    crop = image[top : top + crop_height, left : left + crop_width]
+    crop = np.rot90(image[top : top + crop_height, left : left + crop_width], rng.choice([0, 0, 1, 2, 3]))
+    if rng.random() < 0.5:
+        crop = np.fliplr(crop)
     return cv2.resize(crop, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
 
 
@@ -121,6 +128,77 @@ def red_out(tissue: RGBImage, rng: Generator) -> RGBImage:
     reddened = (colours * channel_gains).clip(0, 255).astype(np.uint8)
     smooth = cv2.resize(reddened, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
     return scope_view(smooth, (0.5, 1.0), rng)
+
+
+def trocar_view(tissue: RGBImage, rng: Generator) -> RGBImage:
+    """Draw the inside of a trocar: rings of plastic or steel, which narrow to a small opening on tissue or the dark."""
+    y, x = np.mgrid[-1 : 1 : HEIGHT * 1j, -1 : 1 : WIDTH * 1j]
+    centre_x, centre_y = rng.uniform(-0.35, 0.35, 2)
+    radius = np.hypot((x - centre_x) * rng.uniform(1, 1.35), y - centre_y)
+    opening = rng.uniform(0.05, 0.3)
+    shading = ((radius - opening) / rng.uniform(0.05, 0.8)).clip(0.15, 1)
+    view = shading[..., None] * _plastic_colour(rng)
+    for ring in np.sort(rng.uniform(opening, 1.2, rng.integers(3))):
+        view[radius > ring] = shading[radius > ring, None] * _plastic_colour(rng)
+    beyond = cv2.resize(tissue, (WIDTH, HEIGHT)) * rng.uniform(0, 0.8)
+    view[radius < opening] = beyond[radius < opening]
+    blurred = cv2.GaussianBlur(view, (0, 0), rng.uniform(1, 6))
+    return scope_view(blurred.clip(0, 255).astype(np.uint8), (0.8, 1.0), rng)
+
+
+def _plastic_colour(rng: Generator) -> NDArray[np.float64]:
+    colours = [(255, 255, 255), (225, 230, 255), (190, 190, 200), (120, 125, 135), (60, 80, 220), (70, 170, 150)]
+    return np.asarray(rng.choice(colours) * rng.uniform(0.9, 1.1, 3))
+
+
+def drape_view(rng: Generator) -> RGBImage:
+    """Draw a sterile drape under a scope's light: blue or green cloth or foil, with creases."""
+    relief = np.zeros((HEIGHT, WIDTH), np.float32)
+    for cells in 3, 6, 12, 24:
+        noise = rng.normal(size=(cells, max(2, cells // rng.integers(1, 5)))).astype(np.float32)
+        relief += abs(cv2.resize(noise, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)) * 150 / cells**1.2
+    slope = np.gradient(relief, axis=0)
+    shading = 0.7 + 0.3 * np.tanh(slope) + rng.normal(0, rng.uniform(0, 0.03), slope.shape)
+    glints = rng.choice([0, 150]) * np.exp(-(((slope - 1.5) / 0.2) ** 2))
+    view = (shading[..., None] * rng.choice(DRAPE_COLOURS) + glints[..., None]).clip(0, 255).astype(np.uint8)
+    rotation = cv2.getRotationMatrix2D((WIDTH / 2, HEIGHT / 2), rng.uniform(0, 180), 1.3)
+    rotated = cv2.warpAffine(view, rotation, (WIDTH, HEIGHT), borderMode=cv2.BORDER_REFLECT)
+    return scope_view(rotated, (0.5, 1.0), rng, may_be_grey=False)
+
+
+def wet_foil_view(tissue: RGBImage, rng: Generator) -> RGBImage:
+    """Imitate wet foil over a drape, with the folds and glints of tissue in a drape's colour."""
+    grey = cv2.cvtColor(_random_resized_crop(tissue, (0.3, 0.8), rng), cv2.COLOR_RGB2GRAY)[..., None] / 255
+    glints = ((grey - 0.75) * 4).clip(0, 1)
+    view = (1 - glints) * 1.6 * grey * rng.choice(DRAPE_COLOURS) + glints * 255
+    return scope_view(view.clip(0, 255).astype(np.uint8), (0.8, 1.0), rng, may_be_grey=False)
+
+
+def in_colours_of(tissue: RGBImage, image: RGBImage, rng: Generator) -> RGBImage:
+    """Return a view of something else in the colours of tissue, so that colour alone lets nothing pass."""
+    view = cv2.cvtColor(_random_resized_crop(image, (0.3, 1.0), rng), cv2.COLOR_RGB2LAB).astype(np.float32)
+    target = cv2.cvtColor(_random_resized_crop(tissue, (0.3, 0.5), rng), cv2.COLOR_RGB2LAB)
+    deviations = target.std(axis=(0, 1)) / (view.std(axis=(0, 1)) + 1)
+    view = (view - view.mean(axis=(0, 1))) * deviations.clip(max=2) + target.mean(axis=(0, 1))
+    recoloured = cv2.cvtColor(view.clip(0, 255).astype(np.uint8), cv2.COLOR_LAB2RGB)
+    return scope_view(recoloured, (0.9, 1.0), rng, may_be_grey=False) if rng.random() < 0.4 else recoloured
+
+
+def skin_view(rng: Generator) -> RGBImage:
+    """Draw an inflated abdomen that is painted with iodine: a smooth dome, which reaches out of the scope's light."""
+    y, x = np.mgrid[-1 : 1 : HEIGHT * 1j, -1 : 1 : WIDTH * 1j]
+    centre_x, centre_y = rng.uniform(-0.8, 0.8, 2)
+    distance = np.hypot(x - centre_x, y - centre_y)
+    mottling = cv2.resize(rng.normal(1, 0.06, (12, 16)), (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
+    shading = rng.uniform(0.3, 1.1) * mottling * np.exp(-((distance / rng.uniform(0.5, 1.4)) ** 2))
+    glint = rng.choice([0, 200]) * np.exp(-((distance / rng.uniform(0.03, 0.15)) ** 2))
+    view = shading[..., None] * rng.choice(IODINE_COLOURS) + glint[..., None]
+    if rng.random() < 0.6:  # the rim of a trocar, or a glove
+        centre = int(rng.integers(WIDTH)), int(rng.choice([0, HEIGHT]))
+        axes = rng.integers(30, 120, 2).tolist()
+        colour = _plastic_colour(rng) * rng.uniform(0.3, 1)
+        cv2.ellipse(view, (centre, axes, rng.uniform(0, 180)), colour.tolist(), cv2.FILLED)
+    return scope_view(view.clip(0, 255).astype(np.uint8), (0.7, 1.0), rng, may_be_grey=False)
 
 
 def composite(tissue: RGBImage, inset: RGBImage, rng: Generator) -> RGBImage:

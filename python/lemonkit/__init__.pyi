@@ -1,10 +1,11 @@
 from .ablation import ablate, plan_ablation
 from .browsing import apply_verdicts, fit, review
+from .data_stages import curate, export, inspect, migrate, withdraw
 from .dataset import open_dataset
 from .demo import run_demo
 from .dry_run import plan_curation, plan_pretraining, plan_run
 from .errors import LemonError
-from .pipeline import curate, evaluate, export, inspect, migrate, pretrain, run, score_phases, withdraw
+from .pipeline import evaluate, pretrain, run, score_phases
 from .plugins.scaffold import new_plugin
 from .prediction import embed, export_onnx, predict
 from .recipes import load_recipe

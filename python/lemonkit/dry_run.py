@@ -7,12 +7,13 @@ from pathlib import Path
 from lemonkit._io.files import AnyPath
 from lemonkit.curation import survey_curation
 from lemonkit.curation.config import DEFAULT_STRATEGY
+from lemonkit.data_stages import as_paths
 from lemonkit.dataset import Dataset, open_dataset
 from lemonkit.evaluation import STARTING, TRAINED, BenchmarkData, is_evaluated
-from lemonkit.pipeline import as_paths, check_run, validation_of
+from lemonkit.pipeline import check_run, validation_of
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Benchmark
-from lemonkit.recipes import Recipe, load_recipe
+from lemonkit.recipes import CurationRecipe, Recipe, load_recipe
 from lemonkit.runs import DATASET_FOLDER, Run
 from lemonkit.training import check_pretraining, run_for
 
@@ -27,7 +28,10 @@ class PlannedStage:
 
 
 def plan_curation(
-    inputs: AnyPath | Sequence[AnyPath], output: AnyPath, recipe: Recipe | None = None, **run_options: AnyPath | None
+    inputs: AnyPath | Sequence[AnyPath],
+    output: AnyPath,
+    recipe: CurationRecipe | None = None,
+    **run_options: AnyPath | None,
 ) -> list[PlannedStage]:
     """List the stages of `curate`, which takes the same arguments."""
     recipe = recipe or load_recipe(continuing=output)

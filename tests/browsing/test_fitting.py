@@ -50,7 +50,7 @@ def test_the_out_of_body_classifier_learns_from_two_verdicts_without_decoding(da
 
 @pytest.mark.usefixtures("no_models")
 def test_a_fit_goes_by_the_data_sets_threshold_and_weights_and_is_used(videos, copy, tmp_path):
-    weights = shutil.copy(Inside.shipped, tmp_path / "inside.json")
+    weights = shutil.copy(Inside.shipped_file("dinov2-fast"), tmp_path / "inside.json")
     settings = {"filter.inside": {"threshold": 0.02, "weights": str(weights)}}
     lemonkit.curate(videos, copy, lemonkit.load_recipe(settings=settings))
     reviewed = content_key(videos / "SMITH_b.mp4")
@@ -149,3 +149,28 @@ def test_a_filter_instance_is_fitted_and_applied_again_and_never_silently_droppe
     assert "blocklist" in error_of("export", dataset.path, "--videos", tmp_path / "videos")
     assert "'blocklist' cannot run here" in lemon("export", dataset.path, "--images", tmp_path / "images").stderr
     assert files_of(dataset.path) == before
+
+
+def test_the_classifier_is_fitted_for_another_embedder_and_serves_no_other(videos, tmp_path):
+    for number in range(6):
+        for folder, image in ("inside", inside("bowel", number)(0)), ("outside", [theatre, slide][number % 2](number)):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            Image.fromarray(image).save(tmp_path / folder / f"{number}.png")
+    embedder = ["--set", "curate.embedder=timm:mobilenetv4_conv_small.e2400_r224_in1k"]
+    curate_videos = ["curate", videos / "SMITH_b.mp4", videos / "SMITH_talk.mp4", "-o", tmp_path / "data"]
+    assert "`lemon fit`" in error_of(*curate_videos, *embedder)
+
+    gate = tmp_path / "gate.json"
+    lemon("fit", tmp_path, "-o", gate, *embedder)
+    weights = list(as_options({"filter.inside.weights": str(gate), "filter.storyboard.weights": str(gate)}))
+    assert "only works with" in error_of(*curate_videos, *weights)
+    lemon(*curate_videos, *weights, *embedder)
+    counts = lemonkit.open_dataset(tmp_path / "data").counts()
+    assert (counts["rejected_videos"], counts["kept"]) == (1, 8)
+
+
+def test_weights_that_were_fitted_on_an_embedder_choose_it_unless_one_is_named():
+    settings = {"filter.inside.weights": Inside.shipped_file("dinov2-small")}
+    assert lemonkit.load_recipe().curate.embedder == "dinov2-fast"
+    assert lemonkit.load_recipe(settings=settings).curate.embedder == "dinov2-small"
+    assert lemonkit.load_recipe(settings=settings | {"curate.embedder": "dinov2-base"}).curate.embedder == "dinov2-base"

@@ -7,8 +7,8 @@ import torch
 
 import lemonkit
 from lemonkit._io.images import encode_jpeg, paint_boxes_black
-from lemonkit.builtin.filters.deidentify.lettering import classify_windows
-from lemonkit.builtin.filters.deidentify.text_detector import detect_text
+from lemonkit.builtin.filters.deidentify.inset_network import inset_maps
+from lemonkit.builtin.filters.deidentify.lettering import lettering_maps
 from lemonkit.demo.tissue import ORGANS, Tissue
 from lemonkit.plugins.filters import Filter
 
@@ -31,19 +31,21 @@ def named_frames():
     return frames, inks
 
 
-def test_the_text_detector_follows_onnx_runtime(named_frames):
+def test_the_lettering_network_follows_the_cpus(named_frames):
     frames, _ = named_frames
-    for on_gpu, on_cpu in zip(detect_text(frames, GPU), detect_text(frames, "cpu"), strict=True):
-        assert on_cpu.probabilities.max() > 0.9
-        np.testing.assert_allclose(on_gpu.probabilities, on_cpu.probabilities, atol=0.1)
+    for on_gpu, on_cpu in zip(lettering_maps(frames, GPU), lettering_maps(frames, "cpu"), strict=True):
+        assert on_cpu.max() > 0.9
+        np.testing.assert_allclose(on_gpu, on_cpu, atol=0.1)
 
 
-def test_the_lettering_classifier_follows_the_cpus(named_frames):
-    frames, _ = named_frames
-    windows = np.stack([frame[top : top + 24, 60:132] for frame in frames for top in range(0, 270, 6)])
-    on_cpu = classify_windows(windows, "cpu")
-    assert on_cpu.min() < 0.1 < 0.9 < on_cpu.max()
-    torch.testing.assert_close(classify_windows(windows, GPU), on_cpu, atol=0.02, rtol=0)
+def test_the_inset_network_follows_the_cpus(named_frames):
+    frames = [frame.copy() for frame in named_frames[0]]
+    for frame in frames:
+        cv2.circle(frame, (300, 150), 60, (40, 90, 160), cv2.FILLED)
+    whole_frame = np.ones(frames[0].shape[:2], bool)
+    on_cpu = inset_maps(frames, whole_frame, "cpu")
+    assert on_cpu.max() > 0.9
+    np.testing.assert_allclose(inset_maps(frames, whole_frame, GPU), on_cpu, atol=0.15)
 
 
 def test_no_name_stays(named_frames):

@@ -17,6 +17,7 @@ from lemonkit._io.files import LOCK_FILE
 from lemonkit._io.hashing import content_key
 from lemonkit.builtin.filters.deidentify.text import Text
 from lemonkit.curation import curate as stages
+from lemonkit.curation.executors import checks
 from lemonkit.curation.executors.base import TaskAbandonedError
 from lemonkit.curation.video.process import VideoSkippedError
 from lemonkit.dataset import Verdict
@@ -166,7 +167,7 @@ def test_a_full_disk_is_named_and_curation_resumes(inputs, expected_files, outpu
 
 def test_a_worker_that_cannot_see_a_file_does_not_take_it_for_deleted(inputs, output, monkeypatch):
     # The command sees the file, and then the worker does not.
-    monkeypatch.setattr(stages, "is_unchanged", mock.Mock(side_effect=[True, False]))
+    monkeypatch.setattr(checks, "is_unchanged", lambda _: False)
     assert "a.mp4: the worker on" in error_of("curate", inputs[0], "-o", output, *LIGHT)
 
 

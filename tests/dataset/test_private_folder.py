@@ -43,7 +43,7 @@ def test_no_command_writes_a_name_outside_the_private_folder(videos, copy, tmp_p
     inputs = tmp_path_factory.mktemp("SMITH")
     table = inputs / "SMITH.csv"
     table.write_text(TABLE_WITH_NAMES)
-    weights = shutil.copy(Inside.shipped, inputs / "SMITH.json")
+    weights = shutil.copy(Inside.shipped_file("dinov2-fast"), inputs / "SMITH.json")
     settings = tiny({"filter.inside.weights": str(weights), "evaluate.frame_pairs": 4}, steps=1)
     lemon("run", videos, "-o", tmp_path, "--table", table, "--ignore-column", "Surgeon", *as_options(settings))
     pretrain(copy, inputs / "run", steps=1)

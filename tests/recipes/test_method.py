@@ -6,7 +6,7 @@ import torch
 
 import lemonkit
 from commands import error_of, lemon, pretrain
-from lemonkit.builtin.backbones.from_timm import DinoV2Base
+from lemonkit.builtin.backbones.dinov2 import DinoV2Base
 from lemonkit.plugins import Backbone
 from lemonkit.recipes import loading
 from lemonkit.recipes.method import MIN_FRAMES_FOR_DINO

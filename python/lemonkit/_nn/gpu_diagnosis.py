@@ -7,15 +7,20 @@ import subprocess
 import warnings
 from pathlib import Path
 
-import torch
-
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 DRIVER_CONTROL_FILE = Path("/dev/nvidiactl")  # a container that has no GPU lacks it
+_OTHER_DRIVER_FILES = (Path("/dev/dxg"), Path("/dev/kfd"), Path("/dev/nvmap"))  # of WSL, ROCm and Jetson
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
 _NO_DEVICES = "No devices were found"
 _NVIDIA_SMI_SECONDS = 60
 _OLDEST_DRIVER_BY_CUDA = {12: 525, 13: 580}
+
+
+def has_gpu_driver() -> bool:
+    """Tell whether this machine has a driver through which torch could find a GPU."""
+    has_device_file = any(file.exists() for file in (DRIVER_CONTROL_FILE, *_OTHER_DRIVER_FILES))
+    return has_device_file or bool(shutil.which("nvidia-smi"))
 
 
 def why_cuda_is_unavailable() -> str | None:
@@ -46,6 +51,8 @@ def why_cuda_is_unavailable() -> str | None:
 
 def why_gpu_has_no_kernels(index: int) -> str | None:
     """Return why this build of torch cannot compute on a GPU that it finds, or None if it can."""
+    import torch
+
     built_for = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
     if not built_for:  # a build for AMD's GPUs
         return None
@@ -67,6 +74,8 @@ def why_gpu_has_no_kernels(index: int) -> str | None:
 
 def _mismatch_with_torch(card: str, driver: str, visible: str | None) -> str:
     """Say why torch does not find a card whose driver works."""
+    import torch
+
     if torch.version.cuda is None:
         return f"torch {torch.__version__} is built without CUDA, so it cannot use the {card}; install a CUDA build"
     oldest_driver = _OLDEST_DRIVER_BY_CUDA.get(int(torch.version.cuda.partition(".")[0]), 0)

@@ -4,7 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import cv2
-import torch
+
+
+def thread_count() -> int:
+    """Return how many cores this process may use. A worker has told torch which share of them is its."""
+    import torch
+
+    return torch.get_num_threads()
 
 
 @contextmanager
@@ -13,6 +19,8 @@ def shared_threads(users: int) -> Iterator[None]:
 
     Small networks run faster side by side than one after the other on all cores. Start the threads inside the block.
     """
+    import torch
+
     torch_threads = torch.get_num_threads()
     opencv_threads = cv2.getNumThreads()
     share = max(1, torch_threads // users)

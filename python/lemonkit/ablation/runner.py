@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from pathlib import Path
 
-from lemonkit import pipeline
+from lemonkit import data_stages, pipeline
 from lemonkit._io.files import AnyPath
 from lemonkit._io.progress import notice
 from lemonkit.ablation.costs import backbone_cost
@@ -137,7 +137,7 @@ class _ComparisonRunner:
             if not is_dataset(folder):
                 self._start_from_another_dataset(folder)
             recipe = self._comparison.curation_recipe(curation)
-            self._datasets[relative_folder] = pipeline.curate(self._comparison.file.inputs, folder, recipe)
+            self._datasets[relative_folder] = data_stages.curate(self._comparison.file.inputs, folder, recipe)
         return self._datasets[relative_folder]
 
     def _start_from_another_dataset(self, folder: Path) -> None:

@@ -15,7 +15,8 @@ from lemonkit._io.progress import progress_bar
 from lemonkit.curation import Embedder, curate_videos
 from lemonkit.dataset import Dataset, is_dataset, migrate_dataset, open_as_stored, stored_settings
 from lemonkit.errors import LemonError
-from lemonkit.plugins.filters import Embeddings, Filter
+from lemonkit.plugins.backbones import Backbone
+from lemonkit.plugins.filters import Embeddings, Filter, embedder_name
 from lemonkit.plugins.media import find_reader, read_still_image
 from lemonkit.plugins.readers import Reader
 from lemonkit.recipes import Recipe, load_recipe
@@ -67,8 +68,7 @@ def fit(
 
 
 def _fit_to_folders(component: Filter, folder: Path, output: AnyPath | None, recipe: Recipe) -> FitResult:
-    embedder = Embedder(recipe.curation().embedder, recipe.device)
-    examples = FolderExamples(folder, embedder, recipe.readers())
+    examples = FolderExamples(folder, recipe.curation().embedder, recipe.device, recipe.readers())
     if not output or Path(output).is_dir():
         raise LemonError("name the file for the weights with -o")
     figures = component.fit(examples, Path(output), recipe.seed)
@@ -103,11 +103,12 @@ def _fit_and_curate(component: Filter, dataset: Dataset, recipe: Recipe) -> FitR
 class FolderExamples:
     """The examples in a folder that has a subfolder for each class. Implements `plugins.filters.Examples`."""
 
-    def __init__(self, path: Path, embedder: Embedder, readers: Sequence[Reader]) -> None:
+    def __init__(self, path: Path, backbone: Backbone, device: str, readers: Sequence[Reader]) -> None:
         if not path.is_dir():
             raise LemonError(f"{path}: no such folder")
         self.path = path
-        self._embedder = embedder
+        self.embedder = embedder_name(backbone.record())
+        self._embedder = Embedder(backbone, device)
         self._readers = readers
 
     @property
@@ -162,6 +163,7 @@ class VerdictExamples:
 
     def __init__(self, dataset: Dataset, seed: int) -> None:
         self.path = dataset.path
+        self.embedder = embedder_name(dataset.recipe["embedder"])
         times = dataset.frames["time"].to_numpy()
         rng = np.random.default_rng(seed)
         sample_probability = UNLABELLED_SAMPLE_SIZE / max(len(times), 1)

@@ -14,7 +14,7 @@ from lemonkit.cli import options, printing
 @options.output("The data set to create or add to.", required=True)
 @options.table
 @options.case_pattern
-@options.recipe(*options.CURATION, filters=True, curates=".")
+@options.recipe(*options.CURATION, filters=True, curates=".", trains=False)
 @options.dry_run
 @options.as_json
 def command(inputs: tuple[Path, ...], dry_run: bool, as_json: bool, **arguments: Any) -> None:

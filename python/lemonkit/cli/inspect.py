@@ -31,7 +31,7 @@ GROUPINGS: dict[str, Callable[["VideoInfo"], str]] = {
     metavar="DIR",
     help="Write 16 frames of each video here. They are not de-identified.",
 )
-@options.recipe(filters=True)
+@options.recipe(filters=True, trains=False)
 @options.as_json
 def command(inputs: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
     """Say what an archive holds, and what curating it will cost.

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-import lemonkit
+from lemonkit import recipes
 from lemonkit.cli import completion
 from lemonkit.plugins import KINDS
 
@@ -124,11 +124,12 @@ _filter = click.option(
 
 
 def recipe(
-    *shorthands: str, filters: bool = False, curates: str | None = None, reads: str | None = None
+    *shorthands: str, filters: bool = False, curates: str | None = None, reads: str | None = None, trains: bool = True
 ) -> Callable[[Command], Command]:
     """Add the options that choose and change a recipe. The command gets the result as `recipe`.
 
     `curates` is the place of the command's data set within its output. With `reads`, the data set is that argument.
+    Unless the command `trains` or scores, it gets only the settings of curation, which load faster.
     """
     names = [*shorthands, "seed", "device"]
     options: list[Callable[[Command], Command]] = [_recipe, changes]
@@ -153,7 +154,8 @@ def recipe(
                 dataset = arguments["output"] / curates
             elif reads and not recipe:
                 dataset = arguments[reads]
-            loaded = lemonkit.load_recipe(recipe or "adapt", changes, filters=added_filters, continuing=dataset)
+            load = recipes.load_recipe if trains else recipes.load_curation_recipe
+            loaded: Any = load(recipe or "adapt", changes, filters=added_filters, continuing=dataset)
             if names_a_teacher and loaded.pretrain.objective != "distillation":
                 raise click.ClickException(
                     f"--teacher is for --objective distillation, not {loaded.pretrain.objective}"

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from lemonkit._io.progress import format_count, notice
 from lemonkit.curation import notices
@@ -23,7 +22,7 @@ from lemonkit.dataset import (
     read_verified_state,
     score_columns,
 )
-from lemonkit.dataset.results import LOCATION_COLUMNS, StepKind
+from lemonkit.dataset.results import LOCATION_COLUMNS
 from lemonkit.dataset.steps import StepKeys
 from lemonkit.errors import LemonError
 from lemonkit.runs import remove_outdated_images
@@ -43,7 +42,7 @@ class NewTables:
 def state_key(video: str, inventory: Inventory, dataset: LockedDataset, keys: StepKeys) -> str:
     """Return a key that changes whenever curating a video could give something new."""
     verdicts = dataset.verdicts_on(video).as_json()
-    return dataset.writer.steps(video).state(keys, verdicts, inventory.has_file(video))
+    return dataset.writer.store.state(video, keys, verdicts, inventory.has_file(video))
 
 
 def tables_are_current(
@@ -56,7 +55,7 @@ def tables_are_current(
         return False
 
     def has_kept_frames(video: str) -> bool:
-        result = dataset.writer.steps(video).read_result()
+        result = dataset.writer.store.read_result(video)
         return result is not None and bool(result.kept.any())
 
     columns = _metadata_columns(inventory, dataset).columns(unchanged, has_kept_frames)
@@ -94,7 +93,7 @@ def select_frames(
 
     frames = _join_frames(results, curation)
     kept = np.asarray(frames["reason"].is_null())
-    embeddings = (_kept_embeddings(result, dataset) for result in results if result.kept.any())
+    embeddings = (dataset.writer.store.kept_embeddings(result) for result in results if result.kept.any())
     selector = FrameSelector(curation.options.select, curation.strategy, curation.seed)
     return NewTables(video_rows, selector.select(frames, kept, embeddings, video_rows, dataset.path), fingerprint)
 
@@ -169,10 +168,6 @@ def _join_frames(results: Sequence[VideoResult], curation: Curation) -> pa.Table
     return frames.drop_columns([column for name, column in score_columns(frames).items() if name not in in_use])
 
 
-def _kept_embeddings(result: VideoResult, dataset: LockedDataset) -> NDArray[np.float16]:
-    return dataset.writer.steps(result.video).embeddings(result.steps[StepKind.FRAMES])[result.kept]
-
-
 # Commit
 
 
@@ -187,7 +182,7 @@ def commit_tables(
         return
 
     for video, curated in videos.curated.items():
-        if writer.steps(video).read_result() != curated.result:
+        if not curated.result.pack and writer.steps(video).read_result() != curated.result:
             writer.steps(video).write_result(curated.result)
     _hide_outdated_images(tables, inventory, dataset)
 
@@ -221,11 +216,15 @@ def _hide_outdated_images(tables: NewTables, inventory: Inventory, dataset: Lock
 def clean_up(videos: CurationOutcome, inventory: Inventory, dataset: LockedDataset, keys: StepKeys) -> None:
     """Delete withdrawn videos and unused steps, and record the state in which the next curation may skip a video."""
     writer = dataset.writer
-    for video in inventory.withdrawn_videos:
-        writer.steps(video).erase()
+    writer.store.erase(inventory.withdrawn_videos)
+    if videos.results is not None:
+        writer.store.erase_replaced_stills({video: result.pack for video, result in videos.results.items()})
     state_keys = dict(videos.unchanged)
     for video, curated in videos.curated.items():
-        writer.steps(video).remove_unused(curated.result)
+        if curated.result.pack:
+            writer.steps(video).erase()  # the steps of an attempt that failed
+        else:
+            writer.steps(video).remove_unused(curated.result)
         if not _needs_another_attempt(curated, inventory):
             state_keys[video] = state_key(video, inventory, dataset, keys)
     writer.write_verified_state(keys.tables(writer.manifest, dataset.review_key), state_keys)

@@ -11,8 +11,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt, PrivateAttr, field_vali
 from lemonkit._io.options import Options, added_option
 from lemonkit.dataset import Record, Review
 from lemonkit.errors import LemonError
-from lemonkit.plugins.backbones import Backbone
-from lemonkit.plugins.filters import FILTER_KINDS, Filter
+from lemonkit.plugins.backbone_components import Backbone
+from lemonkit.plugins.filters import FILTER_KINDS, Filter, embedder_name
 from lemonkit.plugins.media import installed_readers
 from lemonkit.plugins.readers import Reader
 from lemonkit.plugins.selection import SelectionStrategy
@@ -124,9 +124,18 @@ class Curation:
             if not isinstance(component, FILTER_KINDS):
                 kinds = ", ".join(kind.__name__ for kind in FILTER_KINDS)
                 raise LemonError(f"the filter {component.name!r} must be a subclass of one of {kinds}")
-            if component.embedder not in (None, self.embedder.name):
-                needed = component.embedder
-                raise LemonError(f"the filter {component.name!r} only works with curate.embedder = {needed!r}")
+
+    def check_embedder(self) -> None:
+        """Refuse filters that were fitted on another embedder's embeddings."""
+        names = {self.embedder.name, embedder_name(self.embedder.record())}
+        for component in self.filters:
+            fitted_on = component.embedders()
+            if fitted_on and names.isdisjoint(fitted_on):
+                message = f"the filter {component.name!r} only works with curate.embedder = "
+                message += " or ".join(map(repr, fitted_on))
+                if "weights" in type(component).model_fields:
+                    message += f"; for another, give filter.{component.name}.weights a file from `lemon fit`"
+                raise LemonError(message)
 
     @cached_property
     def strategy(self) -> SelectionStrategy:
@@ -145,14 +154,19 @@ class Curation:
         return [component.record() for component in self.filters if isinstance(component, kinds)]
 
     def with_fitted_weights(self, review: Review) -> Self:
-        """Return a copy whose filters have the weights fitted to a data set's verdicts, unless they name others."""
+        """Return a copy whose filters have the weights fitted to a data set's verdicts, unless they name others.
+
+        It raises LemonError if the filters then do not suit the embedder.
+        """
         fitted = review.fitted_filters()
         filters = []
         for component in self.filters:
             if component.name in fitted and not getattr(component, "weights", None):
                 component = component.with_options(weights=review.verified_weights(component.name))
             filters.append(component)
-        return replace(self, filters=filters)
+        curation = replace(self, filters=filters)
+        curation.check_embedder()
+        return curation
 
     def record(self) -> dict[str, Any]:
         """Return the options and the components' records, which a data set stores as its recipe."""

@@ -1,6 +1,5 @@
 """Curates videos into a data set. `curate_videos` lists the stages."""
 
-import socket
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future
@@ -10,21 +9,21 @@ from functools import partial
 from pathlib import Path
 
 from lemonkit._io.files import locked
-from lemonkit._io.folders import private_folder
 from lemonkit._io.hashing import content_key
 from lemonkit._io.progress import ProgressBar, format_count, notice, progress_bar
-from lemonkit._nn.devices import choose_device
 from lemonkit.curation import notices
 from lemonkit.curation.commit import clean_up, commit_tables, select_frames, state_key, tables_are_current
 from lemonkit.curation.config import Curation, ExecutionOptions
 from lemonkit.curation.exclusion import Exclusion, exclude_withdrawn
-from lemonkit.curation.executors.base import Executor, TaskAbandonedError, WorkerContext
+from lemonkit.curation.executors.base import DeferredExecutor, Executor, TaskAbandonedError, WorkerContext
+from lemonkit.curation.executors.checks import check_worker_can_use, check_worker_sees
 from lemonkit.curation.executors.local import local_executor
 from lemonkit.curation.executors.ray import RayExecutor
 from lemonkit.curation.ingest.cases import assign_cases, drop_outdated_cases
 from lemonkit.curation.ingest.discovery import gather_sources
 from lemonkit.curation.ingest.labels import LabelGuesser, with_stored_labels
 from lemonkit.curation.ingest.sources import is_unchanged
+from lemonkit.curation.packing import curate_stills
 from lemonkit.curation.state import CuratedVideo, CurationOutcome, DiscoveredFiles, Inventory, LockedDataset
 from lemonkit.curation.video.process import VideoSkippedError, process_video, step_keys
 from lemonkit.curation.withdrawal import resume_withdrawal
@@ -33,6 +32,7 @@ from lemonkit.dataset import (
     DamagedManifestError,
     Dataset,
     DatasetWriter,
+    Review,
     Source,
     Verdicts,
     VideoRow,
@@ -67,6 +67,7 @@ def curate_videos(
 ) -> Dataset:
     """Add the videos under `inputs` to the data set at `output`, doing only what has not been done."""
     _prepare_output(output, inputs)
+    curation.with_fitted_weights(Review(output))  # refuses filters that do not suit the embedder, before any work
     checksum = sources_checksum(output)
     files = discover_files(inputs, output, curation, table, case_pattern, case_column, ignore_columns)
 
@@ -82,7 +83,7 @@ def curate_videos(
             files = _hash_new_files(files, dataset, executor)
             exclusion = _exclude_withdrawn(files, dataset)
             inventory = _label_and_group(exclusion, files, dataset, curation)
-            videos = _curate_changed_videos(inventory, dataset, keys, executor, execution.verify)
+            videos = _curate_changed_videos(inventory, dataset, curation, keys, executor, execution.verify)
 
         tables = select_frames(videos, inventory, dataset, curation, keys, inputs)
         commit_tables(tables, videos, inventory, dataset, curation)
@@ -150,7 +151,7 @@ def _create_executor(options: ExecutionOptions, curation: Curation, device: str,
     file_count = sum(_needs_hash(source) for source in files.sources)
     if file_count == 0:
         file_count = len(files.sources)
-    return local_executor(options, curation, device, file_count)
+    return DeferredExecutor(partial(local_executor, options, curation, device, file_count))
 
 
 # Hash
@@ -197,24 +198,11 @@ def _needs_hash(source: Source) -> bool:
 
 def _hash_file(source: Source, dataset: Path, has_file: bool, _: WorkerContext) -> Source:
     """Return a source with its video's id, or with the cause of a failure to read it. This runs on a worker."""
-    _check_worker_sees(dataset, source, has_file)
+    check_worker_sees(dataset, source, has_file)
     try:
         return replace(source, video=content_key(source.path))
     except OSError as error:
         return replace(source, error=error.strerror)
-
-
-def _check_worker_sees(dataset: Path, source: Source, has_file: bool) -> None:
-    """Stop the command if a worker lacks files that the command has, rather than take them for deleted."""
-    if not is_dataset(dataset):
-        unseen = dataset
-    elif not private_folder(dataset).is_dir():
-        unseen = private_folder(dataset)
-    elif has_file and not is_unchanged(source):
-        unseen = source.path
-    else:
-        return
-    raise LemonError(f"{unseen}: the worker on {socket.gethostname()} finds it gone or changed; do all nodes share it?")
 
 
 # Exclude withdrawn patients
@@ -253,7 +241,7 @@ def _label_and_group(
     """Give the remaining files their procedure labels, save them, and group them by video."""
     # A killed command leaves results that the videos table does not list yet.
     unlisted = stored_videos(dataset.path) - dataset.video_rows.keys()
-    stored = dataset.video_rows.keys() | {video for video in unlisted if dataset.writer.steps(video).has_result()}
+    stored = dataset.video_rows.keys() | {video for video in unlisted if dataset.writer.store.has_result(video)}
     files_by_video: dict[str, list[Source]] = {video: [] for video in sorted(stored - exclusion.videos)}
 
     guesser = LabelGuesser(curation.of_kind(LabelFilter))
@@ -301,12 +289,15 @@ class _FailedAttempt:
 
 
 def _curate_changed_videos(
-    inventory: Inventory, dataset: LockedDataset, keys: StepKeys, executor: Executor, verify: bool
+    inventory: Inventory, dataset: LockedDataset, curation: Curation, keys: StepKeys, executor: Executor, verify: bool
 ) -> CurationOutcome:
     """Curate each video whose files, settings or verdicts have changed, or with `verify` each video."""
     unchanged = {} if verify else _unchanged_videos(inventory, dataset, keys)
     changed = [video for video in inventory.files_by_video if video not in unchanged]
-    curated, failures = _curate_each_video(changed, inventory, dataset, executor)
+    stills = curate_stills(changed, inventory, dataset, curation, keys, executor)
+    others = [video for video in changed if video not in stills]
+    curated, failures = _curate_each_video(others, inventory, dataset, executor)
+    curated |= stills
     if not curated and tables_are_current(unchanged.keys(), inventory, dataset, keys):
         _save_failures(failures, inventory, dataset)
         return CurationOutcome(curated, unchanged, results=None)
@@ -315,7 +306,7 @@ def _curate_changed_videos(
     results = {}
     unreadable = []
     for video in list(unchanged):
-        result = dataset.writer.steps(video).read_result()
+        result = dataset.writer.store.read_result(video)
         if result is None:
             unreadable.append(video)
             del unchanged[video]
@@ -382,39 +373,21 @@ def _plan_attempts(video: str, inventory: Inventory, dataset: LockedDataset) -> 
 
 def _submit_attempt(attempt: _Attempt, dataset: Path, executor: Executor, bar: ProgressBar) -> Future[CuratedVideo]:
     """Start an attempt, which moves the bar by its length as it goes."""
-    shown = 0.0
-
-    def show_progress(seconds: float) -> None:
-        nonlocal shown
-        reached = min(seconds, attempt.seconds)
-        bar.advance(reached - shown)
-        shown = reached
-
     # The file may have gone while other videos were curated.
     has_file = attempt.from_file and is_unchanged(attempt.source)
     task = partial(_curate_video, attempt.source, dataset, attempt.verdicts, has_file)
-    future = executor.submit(task, show_progress)
-    future.add_done_callback(lambda _: show_progress(attempt.seconds))
-    return future
+    return executor.submit_with_bar(task, bar, attempt.seconds)
 
 
 def _curate_video(
     source: Source, dataset: Path, verdicts: Verdicts, has_file: bool, worker: WorkerContext
 ) -> CuratedVideo:
     """Take one video through its steps, which end in its shard. This runs on a worker."""
-    _check_worker_sees(dataset, source, has_file)
-    _check_worker_can_use(worker.embedder.device)
+    check_worker_sees(dataset, source, has_file)
+    check_worker_can_use(worker.embedder.device)
     return process_video(
         source, dataset, verdicts, worker.curation, worker.embedder, has_file=has_file, on_progress=worker.on_progress
     )
-
-
-def _check_worker_can_use(device: str) -> None:
-    """Stop the command if a node's GPU does not work, rather than set aside each video that goes there."""
-    try:
-        choose_device(device)
-    except LemonError as error:
-        raise LemonError(f"the worker on {socket.gethostname()}: {error}") from None
 
 
 def _restore_lost_result(video: str, dataset: LockedDataset) -> None:

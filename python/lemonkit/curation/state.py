@@ -13,6 +13,7 @@ from lemonkit.dataset import (
     VideoResult,
     VideoRow,
 )
+from lemonkit.dataset.packs import Pack
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class LockedDataset:
     def path(self) -> Path:
         """The data set's folder."""
         return self.writer.path
+
+    def lists_in(self, video: str, pack: Pack) -> bool:
+        """Tell whether the videos table has a still in this pack."""
+        return video in self.video_rows and self.video_rows[video]["mask"].startswith(f"{pack.relative_path}/")
 
     def verdicts_on(self, video: str) -> Verdicts:
         """Return the reviewers' verdicts on a video, without touching the disk if it has none."""

@@ -16,7 +16,8 @@ from lemonkit.dataset import (
     load_manifest,
     read_verified_state,
 )
-from lemonkit.dataset.steps import StepCache, StepKeys
+from lemonkit.dataset.steps import StepKeys
+from lemonkit.dataset.store import VideoStore
 
 
 @dataclass(frozen=True)
@@ -96,12 +97,12 @@ def _current_videos(
     verified_keys: Mapping[str, str], with_file: Collection[str | None], dataset: Path, review: Review, keys: StepKeys
 ) -> set[str]:
     """Return those of the last curation's videos whose stored steps are intact and follow the settings and verdicts."""
+    store = VideoStore(dataset)
     current = set()
     for video, verified_key in verified_keys.items():
-        cache = StepCache(dataset, video)
         verdicts = review.verdicts(video).as_json()
-        is_untouched = cache.state(keys, verdicts, video in with_file) == verified_key
+        is_untouched = store.state(video, keys, verdicts, video in with_file) == verified_key
         # A copy's files have new times, so it is checked as curation would check it.
-        if is_untouched or cache.current_result(keys, verdicts) is not None:
+        if is_untouched or store.is_current(video, keys, verdicts):
             current.add(video)
     return current

@@ -277,8 +277,7 @@ def _delete_videos(plan: _WithdrawalPlan, writer: DatasetWriter) -> None:
     writer.begin_withdrawal(PendingWithdrawal(videos, other_verdicts, plan.fingerprint))
 
     review.withdraw(videos, without_footage=plan.videos & plan.index.without_footage)
-    for video in videos:
-        writer.steps(video).erase()
+    writer.store.erase(videos)
     if plan.index.dataset:
         review_key = review.key() if were_applied else NOT_APPLIED
         _replace_tables(plan, plan.index.dataset, writer, review_key)

@@ -29,7 +29,7 @@ from lemonkit.dataset.sources import (
     read_sources,
     sources_checksum,
 )
-from lemonkit.dataset.steps import stored_videos
+from lemonkit.dataset.store import stored_videos
 from lemonkit.dataset.verdicts import Verdict, VerdictAction, Verdicts, verdict_span
 from lemonkit.dataset.writer import DatasetWriter, read_verified_state
 

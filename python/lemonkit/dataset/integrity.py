@@ -97,7 +97,7 @@ def write_checked_table(path: Path, table: pa.Table, description: dict[str, Any]
     zeros in its place.
     """
     buffer = pa.BufferOutputStream()
-    with pq.ParquetWriter(buffer, table.schema) as writer:
+    with pq.ParquetWriter(buffer, table.schema, compression="zstd") as writer:
         writer.write_table(table)
         writer.add_key_value_metadata({"description": json.dumps(description), CHECKSUM: _BLANK_CHECKSUM})
     content = buffer.getvalue().to_pybytes()

@@ -40,7 +40,8 @@ from lemonkit.dataset.schema import (
 )
 from lemonkit.dataset.shards import StoredFrame, read_jpeg
 from lemonkit.dataset.sources import Catalogue, Source, read_sources
-from lemonkit.dataset.steps import INDEX, SCORES_FILE, SCREENING_FILE, StepCache, stored_videos, write_shard_index
+from lemonkit.dataset.steps import INDEX, SCORES_FILE, SCREENING_FILE, StepCache, write_shard_index
+from lemonkit.dataset.store import stored_videos
 from lemonkit.dataset.verdicts import TIME_TOLERANCE, Verdict, verdict_span
 from lemonkit.dataset.writer import DatasetWriter
 

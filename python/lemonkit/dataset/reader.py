@@ -14,12 +14,13 @@ from lemonkit._io.folders import private_folder
 from lemonkit._io.hashing import key_of
 from lemonkit.dataset.integrity import verified_file
 from lemonkit.dataset.manifest import Manifest, PendingWithdrawal, load_manifest
+from lemonkit.dataset.packs import Packs, is_in_pack
 from lemonkit.dataset.results import EMBEDDINGS, LOCATION_COLUMNS, MASK, StepKind
 from lemonkit.dataset.review import Review
 from lemonkit.dataset.schema import FORMAT, video_folder
 from lemonkit.dataset.shards import FrameImages
 from lemonkit.dataset.sources import has_sources, read_sources, read_sources_table, withdrawn_in_private_folder
-from lemonkit.dataset.steps import stored_videos
+from lemonkit.dataset.store import stored_videos
 from lemonkit.dataset.tables import Tables
 from lemonkit.errors import LemonError
 
@@ -38,6 +39,7 @@ class Dataset:
         self.review = Review(path)
         self._manifest = manifest
         self._tables = Tables(path)
+        self._packs = Packs(path, private_folder(path))
 
     @property
     def is_current(self) -> bool:
@@ -173,6 +175,8 @@ class Dataset:
     def mask(self, video: int) -> NDArray[np.bool_]:
         """Return the pixels of a video's sampled frames that the mask filters left."""
         relative_path = self.videos["mask"][video].as_py()
+        if is_in_pack(relative_path):
+            return self._packs.at(relative_path).still(self.videos["video"][video].as_py()).mask
         if relative_path:
             path = self.path / relative_path
         else:  # format 1 does not name the file
@@ -194,7 +198,10 @@ class Dataset:
 
         Those of rejected frames are zeros, unless they are asked for and the private folder has them.
         """
-        path = self.path / self.videos["embeddings"][video].as_py()
+        relative_path = self.videos["embeddings"][video].as_py()
+        if is_in_pack(relative_path):
+            return self._packed_embedding(video, with_rejected)
+        path = self.path / relative_path
         analysis = self.videos["analysis"][video].as_py()
         if with_rejected and analysis:
             private_path = private_folder(self.path) / analysis / EMBEDDINGS
@@ -202,6 +209,17 @@ class Dataset:
                 path = private_path
         embeddings: NDArray[np.float16] = np.load(self._verified(path), mmap_mode="r")
         return embeddings
+
+    def _packed_embedding(self, video: int, with_rejected: bool) -> NDArray[np.float16]:
+        still = self._packs.at(self.videos["embeddings"][video].as_py()).still(self.videos["video"][video].as_py())
+        if still.embedding is not None and (with_rejected or still.result.kept.any()):
+            return still.embedding
+        return np.zeros((1, self._embedding_length), np.float16)
+
+    @cached_property
+    def _embedding_length(self) -> int:
+        kept_videos = self.video_numbers[self.rows("kept")]
+        return self.video_embeddings(int(kept_videos[0])).shape[1] if len(kept_videos) else 0
 
     @property
     def _has_current_format(self) -> bool:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lemon_core import VideoInfo
+from lemonkit.dataset.packs import is_in_pack
 from lemonkit.dataset.results import (
     LOCATION_COLUMNS,
     UNCERTAINTY_COLUMN,
@@ -18,6 +19,7 @@ from lemonkit.dataset.results import (
 )
 from lemonkit.dataset.schema import FRAMES_SCHEMA, VideoRow, score_columns
 from lemonkit.dataset.shards import StoredFrame
+from lemonkit.dataset.still_steps import copy_out_of_pack
 from lemonkit.dataset.writer import DatasetWriter
 
 SELECTION_REASONS = frozenset(SelectionReason)
@@ -26,6 +28,9 @@ UNKNOWN_PIXEL_HASH = "unknown"  # no curation asks for this hash, so such a fram
 
 def restore_result(writer: DatasetWriter, row: VideoRow) -> None:
     """Write the result of the video in a row of the videos table, from both tables."""
+    if is_in_pack(row["mask"]):
+        _restore_packed_still(writer, row)
+        return
     steps = writer.steps(row["video"])
     step_names: dict[str, str] = {StepKind.SCREENING: Path(row["mask"]).parent.name}
     screening = steps.read_screening(step_names[StepKind.SCREENING])
@@ -42,6 +47,23 @@ def restore_result(writer: DatasetWriter, row: VideoRow) -> None:
     recipe = writer.manifest["recipe"]
     filters = _applied_filters(recipe["filters"], row)
     steps.write_result(result_from_row(row, info, step_names, frames, filters, recipe["embedder"]))
+
+
+def _restore_packed_still(writer: DatasetWriter, row: VideoRow) -> None:
+    """Give a folder to a still whose pack has lost its index, and with it the mask and the embedding."""
+    step_names: dict[str, str] = {StepKind.SCREENING: f"{StepKind.SCREENING}-lost"}
+    frames = None
+    stored = []
+    if row["shard"]:
+        step_names[StepKind.FRAMES] = f"{StepKind.FRAMES}-restored"
+        table = writer.tables.read("frames").filter(pc.field("video") == row["video"])
+        stored = stored_frames_of(table, writer.path / row["shard"])
+        frames = frames_before_selection(table, stored)
+    recipe = writer.manifest["recipe"]
+    filters = _applied_filters(recipe["filters"], row)
+    result = result_from_row(row, video_info_of(row), step_names, frames, filters, recipe["embedder"])
+    steps = writer.steps(row["video"])
+    steps.write_result(copy_out_of_pack(result, next(iter(stored), None), None, steps))
 
 
 def result_from_row(

@@ -27,6 +27,7 @@ Record = dict[str, Any]  # a component's name, package, version and options
 MASK = "mask.npz"
 EMBEDDINGS = "embeddings.npy"
 SHARD = "frames.tar"
+PACK_INDEX = "index.parquet"
 
 LOCATION_COLUMNS = ("offset", "length", "checksum")
 PIXEL_HASH_COLUMN = "look"
@@ -126,6 +127,7 @@ class VideoResult:
         missing_filters: The data set's filters that never saw this video.
         outdated_filters: Those that saw it in another version, or with other options.
         frames: A row for each sampled frame. None if the video was rejected before it was sampled.
+        pack: The pack that holds all of this in place of step folders, if it is a still image that is in one.
     """
 
     video: str
@@ -140,6 +142,7 @@ class VideoResult:
     missing_filters: list[str] = field(default_factory=list)
     outdated_filters: list[str] = field(default_factory=list)
     frames: pa.Table | None = None
+    pack: str | None = None
 
     @property
     def kept(self) -> NDArray[np.bool_]:
@@ -152,9 +155,9 @@ class VideoResult:
         """Return this video's row of the videos table, apart from its case and labels."""
         row = {"video": self.video, **vars(self.info), "reason": self.reason, "damage": self.damage}
         if StepKind.SCREENING in self.steps:
-            row["mask"] = f"{self._step_path(StepKind.SCREENING)}/{MASK}"
+            row["mask"] = f"{self._step_path(StepKind.SCREENING)}/{PACK_INDEX if self.pack else MASK}"
         if StepKind.FRAMES in self.steps:
-            row["embeddings"] = f"{self._step_path(StepKind.FRAMES)}/{EMBEDDINGS}"
+            row["embeddings"] = f"{self._step_path(StepKind.FRAMES)}/{PACK_INDEX if self.pack else EMBEDDINGS}"
             row["shard"] = f"{self._step_path(StepKind.FRAMES)}/{SHARD}"
         if StepKind.ANALYSIS in self.steps and self.embedder == self.shard_embedder:
             row["analysis"] = self._step_path(StepKind.ANALYSIS)
@@ -172,24 +175,32 @@ class VideoResult:
             rows = rows.set_column(rows.column_names.index(name), name, only_kept)
         return rows.append_column("video", pa.repeat(self.video, len(rows)))
 
+    def description(self) -> dict[str, Any]:
+        """Return, as JSON, all but its frames and what its place tells."""
+        description = vars(self) | {"info": vars(self.info), "frames": self.frames is not None}
+        del description["video"], description["pack"]
+        return description
+
+    @classmethod
+    def from_description(cls, video: str, description: Mapping[str, Any], frames: pa.Table) -> Self:
+        """Put a result together again."""
+        parts = {"info": VideoInfo(**description["info"]), "frames": frames if description["frames"] else None}
+        return cls(video, **{**description, **parts})
+
     def write(self, path: Path) -> None:
         """Write the result as a Parquet file of its frames, with all else in the footer."""
-        description = vars(self) | {"info": vars(self.info), "frames": self.frames is not None}
-        del description["video"]  # the folder has that name
         table = pa.table({}) if self.frames is None else self.frames
-        write_checked_table(path, table, description)
+        write_checked_table(path, table, self.description())
 
     @classmethod
     def read(cls, path: Path) -> Self:
         """Read a file that `write` wrote, or raise DamagedFileError."""
         table, description = read_checked_table(path, f"bring back the video's file, or {RESTORE}")
-        description["info"] = VideoInfo(**description["info"])
-        description["frames"] = table if description["frames"] else None
-        return cls(path.parent.name, **description)
+        return cls.from_description(path.parent.name, description, table)
 
     def _step_path(self, kind: StepKind) -> str:
         """Return a step's folder, relative to the data set or to its private folder."""
-        return f"{VIDEOS_FOLDER}/{self.video}/{self.steps[kind]}"
+        return self.pack or f"{VIDEOS_FOLDER}/{self.video}/{self.steps[kind]}"
 
 
 def box_column(boxes_by_frame: Iterable[Boxes]) -> pa.Array:

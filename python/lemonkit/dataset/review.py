@@ -14,7 +14,7 @@ from lemonkit._io.hashing import content_key, file_checksum, key_of
 from lemonkit.dataset.integrity import RESTORE, checked_content, damaged, read_checked_json, write_checked_json
 from lemonkit.dataset.manifest import Manifest, load_manifest
 from lemonkit.dataset.schema import REVIEW_FOLDER
-from lemonkit.dataset.steps import StepCache
+from lemonkit.dataset.store import VideoStore
 from lemonkit.dataset.verdicts import Verdict, Verdicts
 from lemonkit.errors import LemonError
 
@@ -91,7 +91,7 @@ class Review:
 
     def sampled_times(self, video: str) -> NDArray[np.float64] | None:
         """Return the times of a video's sampled frames, or None if it has no result with any."""
-        result = StepCache(self._dataset, video).read_result()
+        result = VideoStore(self._dataset).read_result(video)
         if result is None or result.frames is None:
             return None
         return np.asarray(result.frames["time"])

@@ -10,9 +10,10 @@ FORMAT = 3
 # In the data set's folder.
 MANIFEST_FILE = "dataset.json"
 VIDEOS_FOLDER = "videos"
+STILLS_FOLDER = "stills"
 REVIEW_FOLDER = "review"
 
-# In its private folder, which also has a VIDEOS_FOLDER.
+# In its private folder, which also has a VIDEOS_FOLDER and a STILLS_FOLDER.
 SOURCES_FILE = "sources.parquet"
 MODEL_PATHS_FILE = "model-paths.json"
 VERIFIED_STATE_FILE = "verified.json"

@@ -1,7 +1,9 @@
-"""Reads stored frames. A shard is a tar file of one video's JPEGs, each read by its offset and verified."""
+"""Writes and reads stored frames. A shard is a tar file of JPEGs, each read by its offset and verified."""
 
+import io
 import os
-from collections.abc import Sequence
+import tarfile
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, Self
@@ -90,6 +92,29 @@ class StoredFrame:
         except DamagedFileError:
             return False
         return True
+
+
+class ShardWriter:
+    """Writes JPEGs into a tar file. `path` is where that file will lie."""
+
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        self._tar = tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT)  # noqa: SIM115 (see `close`)
+        self._path = path
+
+    def append_all(self, video: str, pixel_hashes: Mapping[int, str], jpegs: Iterable[bytes]) -> list[StoredFrame]:
+        """Add a video's JPEGs, and return where they lie. `pixel_hashes` has each one's number, in the same order."""
+        frames = []
+        for (number, pixel_hash), jpeg in zip(pixel_hashes.items(), jpegs, strict=True):
+            header = tarfile.TarInfo(frame_name(video, number))
+            header.size = len(jpeg)
+            offset = self._tar.offset + tarfile.BLOCKSIZE  # the content follows a header of one block
+            self._tar.addfile(header, io.BytesIO(jpeg))
+            frames.append(StoredFrame(number, pixel_hash, offset, len(jpeg), checksum(jpeg), self._path))
+        return frames
+
+    def close(self) -> None:
+        """End the tar file. The file object stays open."""
+        self._tar.close()
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,16 @@ names, and `StepCache` reads, writes and deletes the folders.
 
 import fcntl
 import hashlib
-import io
 import json
 import os
 import shutil
-import tarfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +26,7 @@ from numpy.typing import NDArray
 from lemon_core import VideoInfo
 from lemonkit._io.files import LOCK_FILE, atomic, discard, read_json
 from lemonkit._io.folders import private_folder
-from lemonkit._io.hashing import checksum, key_of, write_checksums
+from lemonkit._io.hashing import key_of, write_checksums
 from lemonkit._io.images import Boxes, as_boxes
 from lemonkit.dataset.integrity import DamagedFileError, verified_file, verify_step
 from lemonkit.dataset.manifest import Manifest, tables_version
@@ -49,7 +47,7 @@ from lemonkit.dataset.results import (
     columns_of_scores,
 )
 from lemonkit.dataset.schema import VIDEOS_FOLDER, score_columns, video_folder
-from lemonkit.dataset.shards import StoredFrame, frame_name
+from lemonkit.dataset.shards import ShardWriter, StoredFrame
 
 READER_VERSION = 2  # raise it when a built-in reader decodes to other pixels, so that stored steps are made again
 
@@ -183,6 +181,22 @@ def _lemonkit_version() -> str:
     return metadata.version("lemonkit")
 
 
+class Steps(Protocol):
+    """The steps of one video, as curation reads and writes them. `StepCache` says what each method does."""
+
+    video: str
+
+    def read_screening(self, step: str) -> ScreeningResult | None: ...  # noqa: D102
+    def write_screening(self, step: str, screening: ScreeningResult) -> None: ...  # noqa: D102
+    def read_analysis(self, step: str) -> Analysis | None: ...  # noqa: D102
+    def write_analysis(self, step: str, analysis: Analysis) -> None: ...  # noqa: D102
+    def read_shard(self, step: str) -> list[StoredFrame] | None: ...  # noqa: D102
+    def find_reusable_frames(self, pixel_hashes: PixelHashes) -> dict[int, StoredFrame]: ...  # noqa: D102
+    def write_shard(  # noqa: D102
+        self, step: str, pixel_hashes: PixelHashes, jpegs: Iterable[bytes], embeddings: NDArray[np.float16]
+    ) -> list[StoredFrame]: ...
+
+
 class StepCache:
     """Reads, writes and deletes one video's steps, by the names of their folders, and its result.
 
@@ -214,7 +228,7 @@ class StepCache:
 
     def lock(self) -> AbstractContextManager[None]:
         """Wait for the video's lock and hold it, since a worker that was given up for lost may still be writing."""
-        return lock_videos(self._root, first_byte=int(self.video[:7], 16), byte_count=1)
+        return lock_videos(self._root, self.video)
 
     # Screening
 
@@ -281,16 +295,9 @@ class StepCache:
 
         `pixel_hashes` has an entry for each JPEG, in the same order. `embeddings` are those of all sampled frames.
         """
-        shard_path = self.path_of(step) / SHARD
-        frames = []
         with self._write_step(step) as folder:
-            with tarfile.open(folder / SHARD, "w", format=tarfile.USTAR_FORMAT) as shard:
-                for (number, pixel_hash), jpeg in zip(pixel_hashes.items(), jpegs, strict=True):
-                    header = tarfile.TarInfo(frame_name(self.video, number))
-                    header.size = len(jpeg)
-                    offset = shard.offset + tarfile.BLOCKSIZE  # the content follows a header of one block
-                    shard.addfile(header, io.BytesIO(jpeg))
-                    frames.append(StoredFrame(number, pixel_hash, offset, len(jpeg), checksum(jpeg), shard_path))
+            with (folder / SHARD).open("wb") as file, closing(ShardWriter(file, self.path_of(step) / SHARD)) as shard:
+                frames = shard.append_all(self.video, pixel_hashes, jpegs)
             write_shard_index(folder, frames, embeddings)
         return frames
 
@@ -340,13 +347,6 @@ class StepCache:
         """Store the video's result, in place of any earlier one."""
         result.write(self.folder / RESULT)
 
-    def current_result(self, keys: StepKeys, verdicts: VerdictsAsJson) -> VideoResult | None:
-        """Return the stored result, if it `is_current`."""
-        result = self.read_result()
-        if result is None or not self.is_current(result, keys, verdicts):
-            return None
-        return result
-
     # Verification
 
     def is_current(self, result: VideoResult, keys: StepKeys, verdicts: VerdictsAsJson) -> bool:
@@ -363,14 +363,7 @@ class StepCache:
         """Tell whether a step exists, and its named files, by default all, are as they were written."""
         return self._verify(self.path_of(step), *file_names)
 
-    def state(self, keys: StepKeys, verdicts: VerdictsAsJson, has_file: bool) -> str:
-        """Return a key of all that could change the video's result, without reading any file.
-
-        While it stays the same, a curation need not verify or process the video again.
-        """
-        return key_of(self._file_versions_key(), keys.rules(verdicts), has_file)
-
-    def _file_versions_key(self) -> str:
+    def version(self) -> str:
         """Return a key that changes whenever one of the video's files is written, replaced, added or deleted."""
         # Paths are strings here, since this runs for every video of every command, and Path is slow.
         folders = [f"{root}/{VIDEOS_FOLDER}/{self.video}" for root in (self._root, self._private_root)]
@@ -385,6 +378,10 @@ class StepCache:
         for path in [*self.folder.glob("*"), *self.private_folder.glob("*")]:
             if path not in in_use:
                 discard(path)
+
+    def discard_step(self, step: str) -> None:
+        """Delete one step."""
+        discard(self.path_of(step))
 
     def make_shards_private(self) -> None:
         """Move the video's shards into the private folder, from where a later curation takes what may be kept."""
@@ -425,7 +422,7 @@ class StepCache:
             self.damaged_files.append(error)
 
 
-def stored_videos(root: Path) -> set[str]:
+def videos_with_folders(root: Path) -> set[str]:
     """Return the ids of the videos that have a folder in a data set, whether or not its tables list them."""
     folder = root / VIDEOS_FOLDER
     if not folder.exists():
@@ -434,8 +431,9 @@ def stored_videos(root: Path) -> set[str]:
 
 
 @contextmanager
-def lock_videos(root: Path, first_byte: int = 0, byte_count: int = 0) -> Iterator[None]:
-    """Hold the locks of a data set's videos, by default of all. Each video's lock is one byte of a common file."""
+def lock_videos(root: Path, video: str | None = None) -> Iterator[None]:
+    """Hold the lock of one of a data set's videos, or else of all. Each video's lock is one byte of a common file."""
+    first_byte, byte_count = (int(video[:7], 16), 1) if video else (0, 0)
     with (root / f".{VIDEOS_FOLDER}{LOCK_FILE}").open("ab") as file:
         fcntl.lockf(file, fcntl.LOCK_EX, byte_count, first_byte)
         yield

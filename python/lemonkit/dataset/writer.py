@@ -20,11 +20,13 @@ from lemonkit.dataset.manifest import (
     load_manifest,
     move_model_paths_to_private_folder,
 )
+from lemonkit.dataset.results import PACK_INDEX
 from lemonkit.dataset.review import NOT_APPLIED, Review
 from lemonkit.dataset.schema import (
     FORMAT,
     FRAMES_SCHEMA,
     MANIFEST_FILE,
+    STILLS_FOLDER,
     VERIFIED_STATE_FILE,
     VIDEOS_FOLDER,
     VIDEOS_SCHEMA,
@@ -32,7 +34,8 @@ from lemonkit.dataset.schema import (
     is_score_column,
 )
 from lemonkit.dataset.sources import Catalogue, Source, ensure_private_folder, has_sources, write_sources
-from lemonkit.dataset.steps import RESULT, StepCache, lock_videos, stored_videos
+from lemonkit.dataset.steps import RESULT, StepCache, lock_videos, videos_with_folders
+from lemonkit.dataset.store import VideoStore, stored_videos
 from lemonkit.dataset.tables import Tables
 from lemonkit.errors import LemonError
 
@@ -60,6 +63,7 @@ class DatasetWriter:
             set_aside_private_folder(path)
             self.private = ensure_private_folder(path)
             self.manifest = self._write_empty_manifest()
+        self.store = VideoStore(path, self.private)
         with lock_videos(path):
             pass  # the workers of a command that was killed may outlive it by a moment
         self.tables.promote_staged(self.manifest.get("tables", {}))
@@ -83,7 +87,7 @@ class DatasetWriter:
 
     def steps(self, video: str) -> StepCache:
         """Return the stored steps of a video."""
-        return StepCache(self.path, video, self.private)
+        return self.store.steps(video)
 
     def video_rows(self) -> list[VideoRow]:
         """Return the rows of the videos table. Before the first commit there are none."""
@@ -180,7 +184,7 @@ class DatasetWriter:
     def _check_private_folder_matches(self) -> None:
         """Refuse another data set's private folder, whose files and withdrawn cases would be taken for this one's."""
         in_private_folder = read_verified_state(self.path).video_keys.keys()
-        in_dataset = stored_videos(self.path) | self.review.withdrawn_videos()
+        in_dataset = videos_with_folders(self.path) | self.store.packs.videos() | self.review.withdrawn_videos()
         if in_private_folder and in_dataset and in_dataset.isdisjoint(in_private_folder):
             raise LemonError(
                 f"{self.private}: belongs to another data set than {self.path}; "
@@ -199,7 +203,7 @@ def read_verified_state(dataset: Path) -> VerifiedState:
 
 def has_video_results(dataset: Path) -> bool:
     """Return whether a folder holds the result of any video, with or without a manifest."""
-    return any(dataset.glob(f"{VIDEOS_FOLDER}/*/{RESULT}"))
+    return any(dataset.glob(f"{VIDEOS_FOLDER}/*/{RESULT}")) or any(dataset.glob(f"{STILLS_FOLDER}/*/{PACK_INDEX}"))
 
 
 def set_aside_private_folder(path: Path) -> None:

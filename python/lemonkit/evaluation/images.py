@@ -66,7 +66,7 @@ class BenchmarkImages:
 
     def read(self, rows: Sequence[int], size: int) -> Sequence[RGBImage]:
         """Decode the images from their files."""
-        prepare = _crop_black_borders if self.crop_borders else None
+        prepare = crop_black_borders if self.crop_borders else None
         return read_labelled_frames(self.paths, self.times, rows, size, prepare, self.readers)
 
 
@@ -91,7 +91,8 @@ class StoredImages:
             return list(pool.map(lambda row: resize(self.jpegs[row], size, size), rows))
 
 
-def _crop_black_borders(image: RGBImage) -> RGBImage:
+def crop_black_borders(image: RGBImage) -> RGBImage:
+    """Return an image without the black rows and columns around it."""
     is_lit = image.max(axis=2) > MAX_BORDER_LEVEL
     # A caption in the border lights too little of its rows and columns to count.
     in_lit_column = is_lit.mean(axis=0) > MIN_LIT_FRACTION

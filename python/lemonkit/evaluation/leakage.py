@@ -32,6 +32,7 @@ from lemonkit.training import Validation
 
 # Below curation's threshold, since a benchmark's copy of a frame is cropped and compressed in another way.
 NEAR_DUPLICATE_SIMILARITY = 0.9
+NEAR_DUPLICATE_SIMILARITY_BY_EMBEDDER = {"dinov2-fast": 0.88}  # from benchmarks/thresholds.py
 SIMILARITY_BLOCK_SIZE = 4096
 _REMEDY_FOR_A_PARENT = (
     "it chose a teacher or the starting weights. "
@@ -151,7 +152,8 @@ def count_near_duplicates(
             return sum(key in pretraining_videos for key in content_keys(test_images.paths))
         extractor = FeatureExtractor.of_backbone("near-duplicates", embedder, evaluation, cache_folder, seed=0)
         similarities = _max_similarities(extractor.features(test_images), dataset, evaluation.device)
-        return int((similarities >= NEAR_DUPLICATE_SIMILARITY).sum())
+        threshold = NEAR_DUPLICATE_SIMILARITY_BY_EMBEDDER.get(embedder.name, NEAR_DUPLICATE_SIMILARITY)
+        return int((similarities >= threshold).sum())
 
     file = near_duplicates_file(cache_folder, dataset.fingerprint, test_images, evaluation.bf16)
     return int(cached_array(file, count))

@@ -1,4 +1,5 @@
-from .backbones import CONFIG_FILE, WEIGHTS_FILE, Backbone, Encoder, encoder_of, stored_origin
+from .backbone_components import CONFIG_FILE, WEIGHTS_FILE, Backbone, encoder_of, stored_origin
+from .backbones import Encoder
 from .base import ModelPath
 from .contracts import BrokenContractError, CannotCheckError, check
 from .durations import Duration, StepCount, fraction_of_steps
@@ -105,6 +106,7 @@ from .torch_helpers import (
     create_pretrained_timm_model,
     evenly_spaced_depths,
     explain_download_errors,
+    fast_precision,
     find_weights_mismatch,
     gather_from_ranks,
     group_parameters_by_block,
@@ -271,6 +273,7 @@ __all__ = [  # noqa: RUF022 (grouped by purpose)
     "create_pretrained_timm_model",
     "evenly_spaced_depths",
     "explain_download_errors",
+    "fast_precision",
     "find_weights_mismatch",
     "gather_from_ranks",
     "group_parameters_by_block",

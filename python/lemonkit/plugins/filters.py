@@ -4,17 +4,18 @@ For each video the kinds run in the order in which they are defined here. Within
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from lemon_core import VideoInfo
+from lemonkit._io.hashing import key_of
 from lemonkit._io.images import Boxes, RGBImage
 from lemonkit.errors import LemonError
 from lemonkit.plugins.base import DeviceComponent
@@ -121,6 +122,10 @@ class Examples(Protocol):
         """The folder or data set that they come from."""
 
     @property
+    def embedder(self) -> str:
+        """The embedder of their embeddings, as `Filter.embedders` names it."""
+
+    @property
     def wanted(self) -> NDArray[np.bool_]:
         """The binary label of each example: True if it should be kept."""
 
@@ -137,11 +142,21 @@ class Examples(Protocol):
         """The image or video of each example. Only folders have them."""
 
 
+def embedder_name(record: Mapping[str, Any]) -> str:
+    """Return the name by which filters know the backbone of a record. Options come as a key, since they hold paths."""
+    name: str = record["name"]
+    return f"{name}#{key_of(record['options'])}" if record["options"] else name
+
+
 class Filter(DeviceComponent):
     """A step of curation. Subclass one of the kinds below."""
 
     kind = "filter"
     embedder: ClassVar[str | None] = None  # the backbone whose embeddings it was fitted on, if any
+
+    def embedders(self) -> Sequence[str]:
+        """Return the embedders that it works with, the best first. With none, it works with any."""
+        return [self.embedder] if self.embedder else []
 
     def fit(self, examples: Examples, output: Path, seed: int) -> dict[str, float]:
         """Train on examples, write a file for the `weights` option, and return metrics to show."""
@@ -176,9 +191,10 @@ class RegionFilter(Filter):
     """Detects, frame by frame, the boxes that must be painted black.
 
     `linger` is the radius of temporal dilation: a box also covers so many frames on each side, in case it is missed
-    there.
+    there. With `lingers_only_in_place`, that holds only for a box that two of those frames have in about one place.
     """
 
+    lingers_only_in_place: ClassVar[bool] = False
     linger: int = Field(0, ge=0, le=30)
 
     @abstractmethod

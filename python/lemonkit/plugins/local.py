@@ -11,7 +11,6 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-import torch
 from pydantic import BaseModel
 
 from lemonkit._io.hashing import checksum, key_of
@@ -120,6 +119,8 @@ class _CodeWalker:
 
     def _describe_data(self, value: Any) -> Any:
         """Describe an object by what pickle would store of it, or by its type if it cannot be pickled."""
+        import torch
+
         if isinstance(value, torch.Tensor):  # a pickled tensor holds its address
             as_bytes = value.detach().cpu().contiguous().flatten().view(torch.uint8)
             return [str(value.dtype), list(value.shape), checksum(as_bytes.numpy().tobytes())]

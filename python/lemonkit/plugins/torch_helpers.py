@@ -9,5 +9,6 @@ from lemonkit._io.weights import (
     save_weights,
 )
 from lemonkit._nn.collectives import gather_from_ranks
+from lemonkit._nn.devices import fast_precision
 from lemonkit._nn.downloads import create_pretrained_timm_model, explain_download_errors
 from lemonkit._nn.layers import evenly_spaced_depths, group_parameters_by_block

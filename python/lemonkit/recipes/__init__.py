@@ -1,7 +1,5 @@
-"""Recipes: the TOML files that describe a run."""
+"""Recipes: the TOML files that describe a run. `__init__.pyi` lists the names, and `Recipe` alone imports torch."""
 
-from lemonkit.recipes.layers import merge
-from lemonkit.recipes.loading import load_recipe, read_toml
-from lemonkit.recipes.recipe import Recipe
+import lazy_loader
 
-__all__ = ["Recipe", "load_recipe", "merge", "read_toml"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

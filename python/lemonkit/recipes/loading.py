@@ -1,36 +1,40 @@
 """Reads a recipe, and lays the user's changes over it."""
 
-import functools
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from lemonkit._nn.devices import choose_device
 from lemonkit.dataset import previous_settings
 from lemonkit.errors import LemonError, suggestion
 from lemonkit.plugins.filters import Filter
-from lemonkit.plugins.registry import UnknownComponentError
+from lemonkit.plugins.registry import UnknownComponentError, registry
+from lemonkit.recipes.curation_recipe import CurationRecipe
 from lemonkit.recipes.instances import Instances
-from lemonkit.recipes.layers import DISTILLING, FROM_SCRATCH, Layer, Table, combine, merge, split_into_layers
-from lemonkit.recipes.method import (
-    AUTO,
-    DINO,
-    DISTILLATION,
-    MethodChoice,
-    method_for,
-    method_for_large_archive,
-    method_from_settings,
-)
-from lemonkit.recipes.recipe import Recipe
+from lemonkit.recipes.layers import Layer, Table, combine, merge, split_into_layers
+
+if TYPE_CHECKING:
+    from lemonkit.recipes.recipe import Recipe
 
 DEFAULT_RECIPE = "adapt"
 ROOT_RECIPE = "base"
 MAX_FILE_BYTES = 1 << 20
+
+AnyRecipe = TypeVar("AnyRecipe", bound=CurationRecipe)
+
+
+class _Layers(NamedTuple):
+    """A recipe's tables in order, the instances that they name, and the device that was asked for and chosen."""
+
+    layers: list[Layer]
+    instances: Instances
+    requested_device: str
+    device: str
 
 
 def load_recipe(
@@ -40,7 +44,7 @@ def load_recipe(
     filters: Sequence[str | Filter] = (),
     device: str | None = None,
     continuing: str | os.PathLike[str] | None = None,
-) -> Recipe:
+) -> "Recipe":
     """Load and check a recipe.
 
     Args:
@@ -52,14 +56,40 @@ def load_recipe(
         device: "auto", "cpu", "cuda" or "cuda:N".
         continuing: A data set whose settings for curation come between the recipe and `settings`.
     """
-    name = os.fspath(recipe)
+    return _load(_whole_recipe, os.fspath(recipe), settings, filters, device, continuing)
+
+
+def load_curation_recipe(
+    recipe: str | os.PathLike[str] = DEFAULT_RECIPE,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    filters: Sequence[str | Filter] = (),
+    device: str | None = None,
+    continuing: str | os.PathLike[str] | None = None,
+) -> CurationRecipe:
+    """Load what curation reads of a recipe, as `load_recipe` does. The rest is checked only if the user changed it."""
+    return _load(_curation_recipe, os.fspath(recipe), settings, filters, device, continuing)
+
+
+def _load(
+    make: Callable[[_Layers], AnyRecipe],
+    name: str,
+    settings: Mapping[str, Any] | None,
+    filters: Sequence[str | Filter],
+    device: str | None,
+    continuing: str | os.PathLike[str] | None,
+) -> AnyRecipe:
     instances = Instances()
     changes = instances.replace_with_names(merge({}, settings or {}))
     if isinstance(filters, str | Filter):
         filters = [filters]
     added_filters = instances.replace_with_names({"curate": {"filters": list(filters)}})["curate"]["filters"]
     instances.refuse_options_in(changes)
-    build = functools.partial(_build, name, added_filters=added_filters, instances=instances, device=device)
+
+    def build(tables: Sequence[Table]) -> AnyRecipe:
+        layers = _gather_layers(name, tables, added_filters, instances, device)
+        recipe = make(layers)
+        return recipe.model_copy(update={"execution": recipe.execution.for_requested_device(layers.requested_device)})
 
     stored = {} if continuing is None else _stored_curation_settings(Path(continuing), changes)
     if not stored:
@@ -86,10 +116,10 @@ def read_toml(path: Path) -> Table:
         raise LemonError(f"{path}: not valid TOML: {error}") from None
 
 
-def _build(
+def _gather_layers(
     name: str, changes: Sequence[Table], added_filters: Sequence[str], instances: Instances, device: str | None
-) -> Recipe:
-    """Combine a recipe, those that it extends and the changes to it, and check the result."""
+) -> _Layers:
+    """Return the layers of a recipe, of those that it extends and of the changes to it."""
     tables = _read_with_ancestors(name)
     built_in_count = len(tables) if name in _built_in_recipes() else len(tables) - 1
     tables += changes
@@ -99,65 +129,50 @@ def _build(
     for number, table in enumerate(tables):
         layers += split_into_layers(table, number < built_in_count, device)
 
-    builder = _Builder(layers, instances, device)
-    builder.add_filters(added_filters)
-    recipe = builder.build()
+    gathered = _Layers(layers, instances, requested_device, device)
+    filters = _parse_curation(gathered).curate.filters
+    new_filters = [added for added in added_filters if added not in filters]
+    layers.append(Layer({"curate": {"filters": [*filters, *new_filters]}}, is_built_in=False))
+    recipe = _parse_curation(gathered)
     recipe.check_components()
-    return recipe.model_copy(update={"execution": recipe.execution.for_requested_device(requested_device)})
+    if "embedder" not in _user_settings(layers).get("curate", {}):
+        layers.append(Layer({"curate": {"embedder": _embedder_for_filters(recipe)}}, is_built_in=True))
+    return gathered
 
 
-class _Builder:
-    """Finds out which of some layers apply, and makes a recipe of them."""
+def _parse_curation(gathered: _Layers) -> CurationRecipe:
+    """Return the part of a recipe that curation reads, with its components unchecked."""
+    settings = combine(gathered.layers) | {"device": gathered.device}
+    of_curation = {key: value for key, value in settings.items() if key in CurationRecipe.model_fields}
+    return CurationRecipe.parse(of_curation).with_instances(gathered.instances)
 
-    def __init__(self, layers: Sequence[Layer], instances: Instances, device: str) -> None:
-        self._layers = list(layers)
-        self._instances = instances
-        self._device = device
-        self._conditions: list[str] = []
-        has_from_scratch_tables = any(layer.condition == FROM_SCRATCH for layer in layers)
-        if has_from_scratch_tables and _starts_from_random_weights(self._recipe()):
-            self._conditions.append(FROM_SCRATCH)
 
-    def add_filters(self, names: Sequence[str]) -> None:
-        """Add those of some filters that the recipe lacks."""
-        filters = self._recipe().curate.filters
-        new_filters = [name for name in names if name not in filters]
-        self._layers.append(Layer({"curate": {"filters": [*filters, *new_filters]}}, is_built_in=False))
+def _user_settings(layers: Sequence[Layer]) -> Table:
+    return combine([layer for layer in layers if not layer.is_built_in])
 
-    def build(self) -> Recipe:
-        """Return the recipe, with a method in place of the objective "auto"."""
-        objective = self._recipe().pretrain.objective
-        if objective != AUTO:
-            return self._recipe(objective)
-        choice = self._choose_method()
-        for_large_archive = None
-        if choice.depends_on_footage:
-            alternative = method_for_large_archive()
-            for_large_archive = self._recipe(alternative.objective).chosen_because(alternative.reason)
-        return self._recipe(choice.objective).chosen_because(choice.reason, for_large_archive)
 
-    def _choose_method(self) -> MethodChoice:
-        user_layers = [layer for layer in self._layers if not layer.is_built_in]
-        choice = method_from_settings(combine(user_layers, self._conditions))
-        if choice is not None:
-            return choice
-        try:
-            distillation = self._recipe(DISTILLATION).pretraining()
-            teacher = distillation.objective.backbone_options()["teacher"]
-            return method_for(distillation.backbone, teacher, self._device)
-        except LemonError:  # the recipe's checks, or the training's, name the mistake
-            return MethodChoice(DINO, "the backbone could not be examined")
+def _embedder_for_filters(recipe: CurationRecipe) -> str:
+    """Return the recipe's embedder, unless a filter was fitted on another that has a name."""
+    for component in recipe.curation().filters:
+        fitted_on = component.embedders()
+        if fitted_on and recipe.curate.embedder not in fitted_on and fitted_on[0] in registry().names("backbone"):
+            return fitted_on[0]
+    return recipe.curate.embedder
 
-    def _recipe(self, objective: str | None = None) -> Recipe:
-        """Return the recipe as the layers have it, or else with another objective and the settings that go with it."""
-        conditions = list(self._conditions)
-        if objective == DISTILLATION:
-            conditions.append(DISTILLING)
-        settings = combine(self._layers, conditions)
-        settings["device"] = self._device
-        if objective is not None:
-            settings["pretrain"] = settings["pretrain"] | {"objective": objective}
-        return Recipe.parse(settings).with_instances(self._instances)
+
+def _curation_recipe(gathered: _Layers) -> CurationRecipe:
+    changes_training = any(layer.condition for layer in gathered.layers if not layer.is_built_in)
+    if changes_training or _user_settings(gathered.layers).keys() - CurationRecipe.model_fields.keys():
+        return _whole_recipe(gathered)
+    return _parse_curation(gathered)
+
+
+def _whole_recipe(gathered: _Layers) -> "Recipe":
+    from lemonkit.recipes.building import RecipeBuilder  # it imports torch
+
+    recipe = RecipeBuilder(gathered.layers, gathered.instances, gathered.device).build()
+    recipe.check_components()
+    return recipe
 
 
 def _stored_curation_settings(dataset: Path, changes: Table) -> Table:
@@ -177,13 +192,6 @@ def _last_device_in(tables: Sequence[Table]) -> str:
         if "device" in table:
             return str(table["device"])
     return "auto"
-
-
-def _starts_from_random_weights(recipe: Recipe) -> bool:
-    try:
-        return recipe.backbone_named(recipe.pretrain.backbone).starts_random
-    except LemonError:
-        return False  # the recipe's checks, or the training's, name the mistake
 
 
 def _read_with_ancestors(name: str) -> list[Table]:

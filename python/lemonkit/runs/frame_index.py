@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from lemonkit._io.files import atomic
 from lemonkit.dataset import Dataset, FrameImages
-from lemonkit.plugins.training import Frames
 from lemonkit.runs.layout import INDEX_FOLDER, POOLS_FILE
 
 _ANCHORS_FILE = "anchors.npy"
@@ -56,18 +55,18 @@ class FrameIndex:
         """Whether the companions' pools are stored. They are kept, so that a resumed run draws from the same."""
         return (self.training_folder / POOLS_FILE).exists()
 
-    def write_pools(self, pools: Frames) -> None:
+    def write_pools(self, pools: NDArray[np.int64]) -> None:
         """Store, for each anchor, the kept frames from which its companions are drawn."""
         with atomic(self.training_folder / POOLS_FILE) as partial, partial.open("wb") as file:
             np.save(file, pools)
 
     @cached_property
-    def pools(self) -> Frames:
+    def pools(self) -> NDArray[np.int64]:
         """For each anchor, the kept frames from which its companions are drawn."""
         return _memory_map(self.training_folder / POOLS_FILE)
 
     @cached_property
-    def anchors(self) -> Frames:
+    def anchors(self) -> NDArray[np.int64]:
         """The anchors' indices among the kept frames."""
         return self._read(_ANCHORS_FILE)
 

@@ -8,7 +8,7 @@ from lemonkit._io.files import atomic, discard, read_json
 from lemonkit._io.progress import notice
 from lemonkit.dataset import Dataset, open_as_stored, recorded_runs
 from lemonkit.errors import LemonError
-from lemonkit.plugins.backbones import CONFIG_FILE
+from lemonkit.plugins.backbone_components import CONFIG_FILE
 from lemonkit.runs import layout
 
 _THUMBNAIL = re.compile(rb'<img src="data:[^>]*>')

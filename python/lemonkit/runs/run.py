@@ -9,19 +9,22 @@ import os
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lemonkit._io.files import PARTIAL_SUFFIX, atomic, copy_folder, discard, read_json, write_json
 from lemonkit._io.folders import check_output_folder, read_manifest
 from lemonkit._io.hashing import key_of, write_checksums
 from lemonkit.dataset import Dataset
-from lemonkit.plugins.backbones import WEIGHTS_FILE, Encoder
+from lemonkit.plugins.backbone_components import WEIGHTS_FILE
 from lemonkit.runs import layout
 from lemonkit.runs.best_checkpoint import BestCheckpoint
 from lemonkit.runs.checkpoints import CheckpointFolder
 from lemonkit.runs.frame_index import FrameIndex
 from lemonkit.runs.provenance import inherited_validations_of, validations_behind
 from lemonkit.runs.teachers import TeacherRecord, teachers_of, write_teachers
+
+if TYPE_CHECKING:
+    from lemonkit.plugins.backbones import Encoder
 
 
 class Run:
@@ -167,7 +170,7 @@ class Run:
         for folder in list(self._folder.glob(f"{layout.VALIDATION_SCRATCH_PREFIX}*")):
             discard(folder)
 
-    def save_candidate(self, step: int, encoder: Encoder) -> None:
+    def save_candidate(self, step: int, encoder: "Encoder") -> None:
         """Save the weights of a checkpoint that is the best so far."""
         teachers = teachers_of(self._folder if step else self._folder / layout.STARTING_WEIGHTS_FOLDER)
         self._save_encoder(encoder, self._candidates / str(step), teachers)
@@ -183,7 +186,7 @@ class Run:
         if self.checkpoints.exists():
             discard(self.checkpoints)
 
-    def finish(self, last: Encoder, best: BestCheckpoint, validation_images: Sequence[str]) -> None:
+    def finish(self, last: "Encoder", best: BestCheckpoint, validation_images: Sequence[str]) -> None:
         """Save the final weights, and make the best candidate the training's backbone."""
         self._save_encoder(last, self._folder / layout.LAST_FOLDER, teachers_of(self._folder))
         write_json(self._folder / layout.BEST_CHECKPOINT_FILE, best.model_dump())
@@ -206,7 +209,7 @@ class Run:
         manifest = {"format": layout.FORMAT, "lemonkit": metadata.version("lemonkit"), **self._identity}
         write_json(folder / layout.MANIFEST_FILE, manifest)
 
-    def _save_encoder(self, encoder: Encoder, folder: Path, teachers: Sequence[TeacherRecord]) -> None:
+    def _save_encoder(self, encoder: "Encoder", folder: Path, teachers: Sequence[TeacherRecord]) -> None:
         with atomic(folder) as partial:
             partial.mkdir()
             encoder.export(partial)

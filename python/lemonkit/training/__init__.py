@@ -3,7 +3,7 @@
 from lemonkit.training.checks import check_pretraining, check_teachers_load
 from lemonkit.training.config import RESUMABLE_OPTIONS, Pretraining, PretrainOptions, TrainerOptions
 from lemonkit.training.data import Batch, BatchLoader
-from lemonkit.training.distributed import Rank, world_size
+from lemonkit.training.distributed import Rank
 from lemonkit.training.model_selection import Validation, ValidationCallbacks, ValidationContext
 from lemonkit.training.pretrain import pretrain_backbone, run_for
 from lemonkit.training.trainer import TrainingJob, run_training
@@ -25,5 +25,4 @@ __all__ = [
     "pretrain_backbone",
     "run_for",
     "run_training",
-    "world_size",
 ]

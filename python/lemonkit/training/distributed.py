@@ -25,7 +25,7 @@ from torch.multiprocessing.spawn import ProcessException, start_processes
 from torch.nn.parallel import DistributedDataParallel
 
 from lemonkit._io.progress import notice
-from lemonkit._nn.devices import choose_device
+from lemonkit._nn.devices import choose_device, world_size
 from lemonkit.errors import LemonError
 from lemonkit.plugins.training import Learner
 from lemonkit.training.config import TrainerOptions
@@ -91,11 +91,6 @@ class Rank:
         """Run `work` on rank 0 while the others wait, and return its result on all. Every rank must call this."""
         results = self.run_on_all(lambda: work() if self.is_zero else None)
         return cast("_Result", results[0])
-
-
-def world_size() -> int:
-    """Return the number of ranks that a launcher such as torchrun has started, or 1."""
-    return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def check_ranks(options: TrainerOptions, device: str) -> None:

@@ -25,7 +25,7 @@ def decode_image(data: bytes, name: object) -> RGBImage:
 def encode_jpeg(image: RGBImage, quality: int) -> bytes:
     """Encode an image as a JPEG, at a quality from 1 to 100."""
     bgr = cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
-    _, encoded = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])
+    _, encoded = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, 1])
     return encoded.tobytes()
 
 

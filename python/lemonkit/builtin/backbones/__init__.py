@@ -3,11 +3,13 @@
 from lemonkit.plugins import Component
 
 _TIMM = f"{__name__}.from_timm"
+_DINOV2 = f"{__name__}.dinov2"
 _FILE = f"{__name__}.from_file"
 
 COMPONENTS: list[Component] = [
-    Component("dinov2-small", "DINOv2 ViT-S/14 with registers", f"{_TIMM}:DinoV2Small", "1"),
-    Component("dinov2-base", "DINOv2 ViT-B/14 with registers", f"{_TIMM}:DinoV2Base", "1"),
+    Component("dinov2-small", "DINOv2 ViT-S/14 with registers", f"{_DINOV2}:DinoV2Small", "1"),
+    Component("dinov2-base", "DINOv2 ViT-B/14 with registers", f"{_DINOV2}:DinoV2Base", "1"),
+    Component("dinov2-fast", "DINOv2 ViT-S/14 at 84 pixels, and a colour histogram", f"{_DINOV2}:DinoV2Fast", "1"),
     Component("timm", "timm:MODEL, with its weights; or a run's backbone folder", f"{_TIMM}:TimmBackbone", "1"),
     Component(
         "random", "random:MODEL, one of timm's architectures with random weights", f"{_TIMM}:RandomBackbone", "1"

@@ -1,10 +1,9 @@
 """timm's models: by name, from the Hugging Face Hub, and from folders such as those that runs export."""
 
-from abc import abstractmethod
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import Any
 
 import timm
 import torch
@@ -197,23 +196,7 @@ def _with_pooling(settings: dict[str, Any], pooling: Pooling | None) -> dict[str
     return settings
 
 
-class _TimmPreset(Backbone):
-    """A short name for one of timm's models."""
-
-    @abstractmethod
-    def _timm_backbone(self) -> TimmBackbone:
-        """Return the backbone that this one stands for."""
-
-    def load(self) -> Encoder:
-        """Build timm's model."""
-        return self._timm_backbone().load()
-
-    def outline(self) -> Encoder:
-        """Build timm's model on the meta device."""
-        return self._timm_backbone().outline()
-
-
-class RandomBackbone(_TimmPreset):
+class RandomBackbone(Backbone):
     """Builds one of timm's architectures with random weights, named as `random:MODEL`.
 
     `model` is a name in timm's registry.
@@ -254,39 +237,10 @@ class RandomBackbone(_TimmPreset):
     def outline(self) -> Encoder:
         """Build the model on the meta device."""
         if not is_dinov2_vit(self.model):
-            return super().outline()
+            return self._timm_backbone().outline()
         with torch.device("meta"):
             return self.load()
 
     def _timm_backbone(self) -> TimmBackbone:
         options = self.model_dump(include={"model", "size", "pooling"})
         return TimmBackbone.parse(options | {"pretrained": False}, "backbone.random.")
-
-
-class _DinoV2(_TimmPreset):
-    """One of DINOv2's released ViTs with registers."""
-
-    timm_name: ClassVar[str]
-
-    @property
-    def is_random(self) -> bool:
-        """False, since the released weights are loaded."""
-        return False
-
-    def _timm_backbone(self) -> TimmBackbone:
-        return TimmBackbone(model=self.timm_name)
-
-
-class DinoV2Small(_DinoV2):
-    """Loads DINOv2's ViT-S/14 with registers (Oquab et al.; Darcet et al.), the default backbone.
-
-    It has no options, because the out-of-body classifier is fitted to exactly these features.
-    """
-
-    timm_name = "vit_small_patch14_reg4_dinov2.lvd142m"
-
-
-class DinoV2Base(_DinoV2):
-    """Loads DINOv2's ViT-B/14 with registers (Oquab et al.; Darcet et al.), the default teacher on a CPU."""
-
-    timm_name = "vit_base_patch14_reg4_dinov2.lvd142m"

@@ -17,7 +17,7 @@ COMPONENTS: list[Component] = [
         "storyboard",
         "Rejects a video that never shows a body's inside",
         f"{_CONTENT}.storyboard:Storyboard",
-        "2",
+        "3",
     ),
     Component(
         "resnet-storyboard",
@@ -41,19 +41,19 @@ COMPONENTS: list[Component] = [
         "overlay",
         "Blacks out text and logos that stay in place",
         f"{_DEIDENTIFY}.overlay:StaticOverlay",
-        "3",
+        "4",
     ),
     Component(
         "inset",
         "Blacks out insets and pop-ups, frame by frame",
         f"{_DEIDENTIFY}.inset:Inset",
-        "1",
+        "2",
     ),
     Component(
         "text",
         "Blacks out burned-in text, frame by frame",
         f"{_DEIDENTIFY}.text:Text",
-        "3",
+        "4",
     ),
     Component(
         "blank",
@@ -65,7 +65,7 @@ COMPONENTS: list[Component] = [
         "inside",
         "Rejects out-of-body frames, with a margin in time",
         f"{_CONTENT}.inside:Inside",
-        "2",
+        "3",
     ),
     Component(
         "inside-fast",

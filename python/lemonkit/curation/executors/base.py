@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self, TypeVar
 
-import torch
-
+from lemonkit._io.progress import ProgressBar
 from lemonkit._io.subprocesses import ProcessLostError
 from lemonkit.curation.config import Curation
 from lemonkit.curation.video.embedder import Embedder
@@ -35,6 +34,8 @@ class WorkerContext:
     @classmethod
     def on(cls, device: str, pickled_curation: bytes) -> Self:
         """Return the context of a worker process, whose embedder and filters all run on one device."""
+        import torch
+
         if device.startswith("cuda:"):
             torch.cuda.set_device(device)  # or the process could also take memory on the first GPU
         curation: Curation = pickle.loads(pickled_curation)
@@ -66,6 +67,20 @@ class Executor(ABC):
     def close(self) -> None:
         """Stop all tasks, finished or not."""
 
+    def submit_with_bar(self, task: WorkerTask[Result], bar: ProgressBar, length: float) -> Future[Result]:
+        """Start a task that moves a progress bar by `length` in all."""
+        shown = 0.0
+
+        def show_progress(progress: float) -> None:
+            nonlocal shown
+            reached = min(progress, length)
+            bar.advance(reached - shown)
+            shown = reached
+
+        future = self.submit(task, show_progress)
+        future.add_done_callback(lambda _: show_progress(length))
+        return future
+
     def as_completed(
         self, items: Iterable[Item], submit: Callable[[Item], Future[Result]]
     ) -> Iterator[tuple[Item, Future[Result]]]:
@@ -81,6 +96,33 @@ class Executor(ABC):
             running[submit(item)] = item
             yield from wait_until_fewer_than(self.slots)
         yield from wait_until_fewer_than(1)
+
+
+class DeferredExecutor(Executor):
+    """Creates an executor when it is given its first task, since sizing one imports torch."""
+
+    def __init__(self, create: Callable[[], Executor]) -> None:
+        self._create = create
+        self._created: Executor | None = None
+
+    @property
+    def slots(self) -> int:
+        """The number of tasks that run at once."""
+        return self._executor().slots
+
+    def submit(self, task: WorkerTask[Result], on_progress: ProgressCallback = ignore_progress) -> Future[Result]:
+        """Start a task."""
+        return self._executor().submit(task, on_progress)
+
+    def close(self) -> None:
+        """Stop all tasks, if any was started."""
+        if self._created is not None:
+            self._created.close()
+
+    def _executor(self) -> Executor:
+        if self._created is None:
+            self._created = self._create()
+        return self._created
 
 
 class RemoteExecutor(Executor):

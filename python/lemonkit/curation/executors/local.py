@@ -5,11 +5,10 @@ from concurrent.futures import Future
 from functools import lru_cache
 from queue import SimpleQueue
 
-import torch
-
 from lemonkit._io.progress import format_count, notice
 from lemonkit._io.subprocesses import SubprocessPool
 from lemonkit._nn.devices import choose_device
+from lemonkit._nn.threads import thread_count
 from lemonkit.curation.config import Curation, ExecutionOptions
 from lemonkit.curation.executors.base import (
     Executor,
@@ -30,7 +29,7 @@ GPU_BYTES_PER_WORKER = 3 << 30  # allowed for CUDA's context, the weights and a 
 
 def local_executor(options: ExecutionOptions, curation: Curation, device: str, file_count: int) -> Executor:
     """Return an executor that divides this machine's cores and GPUs among workers, by default at most one a file."""
-    cores = torch.get_num_threads()
+    cores = thread_count()
     devices = devices_of(device)
     workers = options.workers
     if workers is None:
@@ -43,6 +42,8 @@ def local_executor(options: ExecutionOptions, curation: Curation, device: str, f
 
 def devices_of(device: str) -> list[str]:
     """Return the devices that a name stands for. "cuda" is every GPU of this machine, and each must work."""
+    import torch
+
     if device == "cuda":
         return [choose_device(f"cuda:{index}") for index in range(torch.cuda.device_count())]
     return [device]
@@ -50,6 +51,8 @@ def devices_of(device: str) -> list[str]:
 
 def _default_workers(cores: int, devices: Sequence[str]) -> int:
     """Return as many workers as the cores can serve and the devices can hold, and at least one for each GPU."""
+    import torch
+
     if devices == ["cpu"]:
         return min(cores // CORES_PER_CPU_WORKER, MAX_WORKERS_PER_DEVICE)
     smallest_memory: int = min(torch.cuda.get_device_properties(device).total_memory for device in devices)

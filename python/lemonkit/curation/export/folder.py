@@ -16,7 +16,7 @@ from lemonkit._io.progress import format_count, notice, progress_bar
 from lemonkit.dataset import Dataset, SourceStatus, VideoRow
 from lemonkit.dataset.integrity import DamagedFileError
 from lemonkit.dataset.results import CurationReason
-from lemonkit.dataset.steps import stored_videos
+from lemonkit.dataset.store import stored_videos
 from lemonkit.errors import LemonError
 
 FORMAT = 1

@@ -1,7 +1,4 @@
-"""Estimates the time and the disk space that curation will take, from short trials on this machine.
-
-Nothing is downloaded, so the embedder's time is derived from a matrix product of its size.
-"""
+"""Estimates the time and the disk space that curation will take, from short trials on this machine."""
 
 import contextlib
 import hashlib
@@ -14,11 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 import lemon_core as lc
 from lemonkit._io.images import encode_jpeg
-from lemonkit._nn.devices import has_fast_bf16, inference_batch_size
+from lemonkit._nn.devices import fast_precision, inference_batch_size
 from lemonkit.curation.config import CurateOptions, Curation
 from lemonkit.curation.ingest.sources import open_source
 from lemonkit.dataset import Source
@@ -26,13 +22,6 @@ from lemonkit.errors import LemonError
 from lemonkit.plugins.filters import RegionFilter
 from lemonkit.plugins.media import MediaFile
 from lemonkit.plugins.readers import STORYBOARD_SIDE
-
-# The default embedder, which is ViT-S/14 at 224 pixels.
-EMBEDDER_TOKENS = 261
-EMBEDDER_WIDTH = 384
-EMBEDDER_FLOPS_PER_FRAME = 12.4e9
-MATMUL_TIME_FRACTION = {torch.float32: 0.7, torch.bfloat16: 0.35}
-MATMUL_REPEATS = 9
 
 OVERHEAD_BYTES_PER_FRAME = 1600  # the embedding, the tar header and the rows in the tables
 STORYBOARD_FRAMES = STORYBOARD_SIDE**2
@@ -45,7 +34,7 @@ SourceWithInfo = tuple[Source, lc.VideoInfo]
 
 @dataclass(frozen=True)
 class Estimate:
-    """The cost of curation with the default embedder, if every frame were kept. Clustering is not counted."""
+    """The cost of curation if every frame were kept. Clustering is not counted."""
 
     frames: int
     seconds: float
@@ -78,7 +67,7 @@ def estimate_curation(files: Sequence[SourceWithInfo], curation: Curation, devic
         return None
 
     default_costs = measured[min(measured)]
-    embedding_seconds = _embedding_seconds_per_frame(device)
+    embedding_seconds = _time_embedder(curation, device)
     frames = 0
     seconds = 0.0
     size = 0.0
@@ -149,7 +138,8 @@ def _time_region_filters(size: tuple[int, int], curation: Curation) -> float:
 
     def run_filters() -> None:
         for region_filter in curation.of_kind(RegionFilter):
-            region_filter.find([blank], mask)
+            with contextlib.suppress(LemonError):  # its weights may be out of reach
+                region_filter.find([blank], mask)
 
     run_filters()  # the first call loads their models
     start = time.perf_counter()
@@ -157,16 +147,14 @@ def _time_region_filters(size: tuple[int, int], curation: Curation) -> float:
     return time.perf_counter() - start
 
 
-def _embedding_seconds_per_frame(device: str) -> float:
-    """Estimate the embedder's time from the speed of its largest matrix product."""
-    dtype = torch.bfloat16 if has_fast_bf16(torch.device(device)) else torch.float32
-    tokens = torch.ones(inference_batch_size(device) * EMBEDDER_TOKENS, EMBEDDER_WIDTH, device=device, dtype=dtype)
-    weights = tokens.new_ones(EMBEDDER_WIDTH, 4 * EMBEDDER_WIDTH)
-    durations = []
-    for _ in range(MATMUL_REPEATS):
+def _time_embedder(curation: Curation, device: str) -> float:
+    """Return the seconds that the embedder takes on one frame. Its weights are made up, to spare their download."""
+    encoder = curation.embedder.outline().to_empty(device=device).requires_grad_(False).eval()
+    for tensor in [*encoder.parameters(), *encoder.buffers()]:
+        tensor.fill_(1)
+    batch = [np.zeros((encoder.size, encoder.size, 3), np.uint8)] * inference_batch_size(device)
+    with fast_precision(device):
+        encoder.embed(batch)  # the first call is slower
         start = time.perf_counter()
-        (tokens @ weights)[0, 0].item()  # waits for a GPU
-        durations.append(time.perf_counter() - start)
-    flops = 2 * len(tokens) * weights.numel()
-    seconds_per_flop = float(np.median(durations)) / flops
-    return seconds_per_flop * EMBEDDER_FLOPS_PER_FRAME / MATMUL_TIME_FRACTION[dtype]
+        encoder.embed(batch)
+    return (time.perf_counter() - start) / len(batch)

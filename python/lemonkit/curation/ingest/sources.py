@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
 from lemonkit._io.files import UnusableFileError
+from lemonkit._nn.threads import thread_count
 from lemonkit.dataset import Source, SourceStatus
 from lemonkit.plugins.media import MediaFile, open_media
 from lemonkit.plugins.readers import Reader
@@ -30,5 +29,4 @@ def open_source(source: Source, readers: Sequence[Reader], short_side: int) -> M
     """Open a source, with frames shrunk to at most `short_side`. Raises UnusableFileError if it has changed."""
     if not is_unchanged(source):
         raise UnusableFileError(SourceStatus.GONE, source.path)
-    # A worker has told torch how many of the cores are its to use.
-    return open_media(source.path, readers, short_side=short_side, threads=torch.get_num_threads())
+    return open_media(source.path, readers, short_side=short_side, threads=thread_count())

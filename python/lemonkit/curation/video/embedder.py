@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from lemonkit._io.batching import batched
 from lemonkit._io.images import RGBImage
-from lemonkit._nn.devices import has_fast_bf16, inference_batch_size
-from lemonkit.plugins.backbones import Backbone, Encoder
+from lemonkit._nn.devices import fast_precision, inference_batch_size
+from lemonkit.plugins.backbone_components import Backbone
 from lemonkit.plugins.filters import Embeddings
+
+if TYPE_CHECKING:
+    from lemonkit.plugins.backbones import Encoder
 
 
 class Embedder:
@@ -29,17 +32,22 @@ class Embedder:
         """Return the side, in pixels, to which images are resized."""
         return self._encoder.size
 
+    def dimensions(self) -> int:
+        """Return the length of an embedding."""
+        return self._encoder.dimensions
+
     def __call__(self, images: Sequence[RGBImage]) -> Embeddings:
         """Return an L2-normalised embedding for each image."""
         encoder = self._encoder
-        device = torch.device(self.device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bf16(device)):
+        with fast_precision(self.device):
             embeddings = np.concatenate([encoder.embed(batch) for batch in batched(images, self.batch_size)])
         embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
         return embeddings
 
     @cached_property
-    def _encoder(self) -> Encoder:
+    def _encoder(self) -> "Encoder":
+        import torch
+
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # every worker must have the same weights, even random ones
             return self._backbone.load().to(self.device).eval()

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from lemonkit._io.files import UnusableFileError
@@ -15,13 +14,19 @@ from lemonkit.dataset.results import SelectionReason
 from lemonkit.errors import LemonError, first_line
 from lemonkit.plugins.filters import Reasons, Scores
 
-GPU_FAILURES = (torch.OutOfMemoryError, torch.AcceleratorError)
 _GPU_LIBRARIES = re.compile("CUDA error|CUDA driver|cuDNN|cuBLAS", re.IGNORECASE)  # these raise plain RuntimeErrors
 _SELECTION_REASONS = frozenset(SelectionReason)
 
 
 class ComponentError(UnusableFileError):
     """A filter or the embedder raised an error on this video."""
+
+
+def gpu_errors() -> tuple[type[Exception], ...]:
+    """Return the kinds of error that torch raises when a GPU fails."""
+    import torch
+
+    return torch.OutOfMemoryError, torch.AcceleratorError
 
 
 def gpu_failure(error: Exception) -> LemonError:
@@ -34,9 +39,9 @@ def component_errors() -> Iterator[None]:
     """Turn an unexpected error into a ComponentError. Surround a component's call and the check of what it returns."""
     try:
         yield
-    except (*GPU_FAILURES, LemonError, OSError, MemoryError):
-        raise  # these already name their cause, which is either the video's or common to all videos
     except Exception as error:
+        if isinstance(error, (*gpu_errors(), LemonError, OSError, MemoryError)):
+            raise  # these already name their cause, which is either the video's or common to all videos
         if isinstance(error, RuntimeError) and _GPU_LIBRARIES.search(str(error)):
             raise gpu_failure(error) from None
         innermost = traceback.extract_tb(error.__traceback__)[-1]

@@ -12,16 +12,17 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from lemon_core import Frame
 from lemonkit._io.files import UnusableFileError
 from lemonkit._io.images import RGBImage
 from lemonkit._io.video_decoding import DecoderCrashError
 from lemonkit.curation.config import Curation
 from lemonkit.curation.ingest.sources import open_source
 from lemonkit.curation.state import CuratedVideo
-from lemonkit.curation.video.analyse import analyse_frames
+from lemonkit.curation.video.analyse import AnalysedStill, Still, analyse_frames
 from lemonkit.curation.video.decide import FrameDecisions, decide_frames
 from lemonkit.curation.video.embedder import Embedder
-from lemonkit.curation.video.faults import GPU_FAILURES, gpu_failure
+from lemonkit.curation.video.faults import gpu_errors, gpu_failure
 from lemonkit.curation.video.render import FrameRenderer, JpegLoader, JpegSpool, render_frames
 from lemonkit.curation.video.screen import screen_video
 from lemonkit.curation.video.sourceless import process_without_file
@@ -37,7 +38,7 @@ from lemonkit.dataset.results import (
     location_columns,
 )
 from lemonkit.dataset.shards import StoredFrame
-from lemonkit.dataset.steps import PixelHashes, StepCache, StepKeys, without_thresholds
+from lemonkit.dataset.steps import PixelHashes, StepCache, StepKeys, Steps, without_thresholds
 from lemonkit.plugins.filters import (
     EmbeddingFilter,
     Filter,
@@ -99,7 +100,7 @@ def process_video(
     except UnusableFileError as error:
         causes = [error.cause, *(damage.fault for damage in cache.damaged_files)]
         raise VideoSkippedError("; ".join(causes)) from None
-    except GPU_FAILURES as error:
+    except gpu_errors() as error:
         raise gpu_failure(error) from None
 
 
@@ -109,12 +110,12 @@ class VideoPipeline:
     def __init__(
         self,
         video: MediaFile,
-        cache: StepCache,
+        cache: Steps,
         keys: StepKeys,
         verdicts: Verdicts,
         curation: Curation,
         embedder: Embedder,
-        on_progress: OnProgress,
+        on_progress: OnProgress = lambda _: None,
     ) -> None:
         self._video = video
         self._cache = cache
@@ -125,14 +126,25 @@ class VideoPipeline:
         self._on_progress = on_progress
         self._steps: dict[str, str] = {}  # the name of each step so far, by kind
 
-    def run(self) -> VideoResult:
-        """Screen, analyse, decide, render and store."""
+    def still_to_analyse(self) -> Still | None:
+        """Screen a still image, and return it if the models have to see it. They can then see many at once."""
+        screening = self._screen()
+        if screening.reason or self._cache.read_analysis(self._keys.analysis_step(screening.mask)):
+            return None
+        renderer = FrameRenderer(screening.mask, self._curation.options.jpeg_quality)
+        return Still(self._cache.video, Frame(self._video.first_frame, 0.0), renderer)
+
+    def run(self, analysed: AnalysedStill | None = None) -> VideoResult:
+        """Screen, analyse, decide, render and store. A still may come `analysed`."""
         screening = self._screen()
         if screening.reason:
             return self._result_of_screening(screening)
 
         renderer = FrameRenderer(screening.mask, self._curation.options.jpeg_quality)
         with closing(JpegSpool()) as spool:
+            if analysed:
+                self._cache.write_analysis(self._keys.analysis_step(renderer.mask), analysed.analysis)
+                spool.append(analysed.jpeg)
             analysis = self._analyse(renderer, spool)
             decisions = self._decide(analysis)
             sampled = self._frame_specs(analysis, screening.mask)
@@ -173,7 +185,7 @@ class VideoPipeline:
         frames = self._video.sample(options.fps, options.tolerance)
         region_filters = self._curation.of_kind(RegionFilter)
         analysis = analyse_frames(
-            frames, renderer, region_filters, _pixel_scorers(self._curation), self._embedder, on_frame
+            frames, renderer, region_filters, pixel_scorers(self._curation), self._embedder, on_frame
         )
         analysis = replace(analysis, damage=[list(span) for span in frames.damage])
         self._cache.write_analysis(step, analysis)
@@ -280,21 +292,22 @@ def step_keys(curation: Curation) -> StepKeys:
         embedder=curation.embedder.record(),
         screening_filters=curation.records(VideoFilter, MaskFilter),
         region_filters=curation.records(RegionFilter),
-        pixel_scorers=[without_thresholds(scorer.record(), scorer.thresholds) for scorer in _pixel_scorers(curation)],
+        pixel_scorers=[without_thresholds(scorer.record(), scorer.thresholds) for scorer in pixel_scorers(curation)],
         plugin_readers=plugin_reader_records(curation.readers),
     )
 
 
 def _with_reader(keys: StepKeys, video: MediaFile) -> StepKeys:
     """Return the keys for one video, which also depend on its reader if that is a plugin's."""
-    return replace(keys, video_readers=plugin_reader_records([video.reader]))
+    records = plugin_reader_records([video.reader])
+    return replace(keys, video_readers=records) if records else keys
 
 
 def _open(source: Source, curation: Curation) -> MediaFile:
     return open_source(source, curation.readers, curation.options.short_side)
 
 
-def _find_screening(cache: StepCache, keys: StepKeys, verdicts: Verdicts) -> tuple[bool, ScreeningResult | None]:
+def _find_screening(cache: Steps, keys: StepKeys, verdicts: Verdicts) -> tuple[bool, ScreeningResult | None]:
     """Return whether a reviewer overrules a cached rejection, and the screening that then applies, if it is cached."""
     if verdicts.video_action() != "keep":
         return False, cache.read_screening(keys.screening_step(overruled=False))
@@ -308,6 +321,6 @@ def _find_screening(cache: StepCache, keys: StepKeys, verdicts: Verdicts) -> tup
     return False, screening
 
 
-def _pixel_scorers(curation: Curation) -> list[FrameFilter]:
+def pixel_scorers(curation: Curation) -> list[FrameFilter]:
     """Return the frame filters that need pixels. The others score the cached embeddings when frames are decided."""
     return [scorer for scorer in curation.of_kind(FrameFilter) if not isinstance(scorer, EmbeddingFilter)]

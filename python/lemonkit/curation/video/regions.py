@@ -5,11 +5,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 import lemon_core as lc
 from lemonkit._io.batching import batched
 from lemonkit._io.images import Boxes, as_boxes
 from lemonkit.curation.video.faults import component_errors
 from lemonkit.plugins.filters import Mask, RegionFilter
+
+MIN_OVERLAP = 0.5  # the intersection over union of two boxes that are in one place
 
 
 class _Detections(NamedTuple):
@@ -57,8 +62,25 @@ def _dilated_boxes(window: Sequence[_Detections], region_filters: Sequence[Regio
     """Return the distinct boxes, sorted, that reach the frame at the centre of a window."""
     centre = len(window) // 2
     distinct: set[tuple[int, ...]] = set()
-    for index, detections in enumerate(window):
-        for region_filter, boxes in zip(region_filters, detections.boxes_by_filter, strict=True):
-            if abs(index - centre) <= region_filter.linger:
-                distinct.update(map(tuple, boxes.tolist()))
+    for number, region_filter in enumerate(region_filters):
+        reach = range(centre - region_filter.linger, centre + region_filter.linger + 1)
+        boxes_by_frame = {index: window[index].boxes_by_filter[number] for index in reach}
+        for index, boxes in boxes_by_frame.items():
+            if len(boxes) and index != centre and region_filter.lingers_only_in_place:
+                others = [other for other_index, other in boxes_by_frame.items() if other_index != index]
+                boxes = boxes[_stays_in_place(boxes, np.concatenate(others))]
+            distinct.update(map(tuple, boxes.tolist()))
     return as_boxes(sorted(distinct))
+
+
+def _stays_in_place(boxes: Boxes, others: Boxes) -> NDArray[np.bool_]:
+    """Tell for each box whether one of the others is about the same, by their intersection over union."""
+    first = np.maximum(boxes[:, None, :2], others[:, :2])
+    past_last = np.minimum(boxes[:, None, 2:], others[:, 2:])
+    intersections = (past_last - first).clip(0).prod(axis=2)
+    unions = _areas(boxes)[:, None] + _areas(others) - intersections
+    return np.asarray((intersections > MIN_OVERLAP * unions).any(axis=1))
+
+
+def _areas(boxes: Boxes) -> NDArray[np.int64]:
+    return np.asarray((boxes[:, 2:] - boxes[:, :2]).prod(axis=1), np.int64)

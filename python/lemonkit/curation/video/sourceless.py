@@ -107,13 +107,11 @@ class _SourcelessPipeline:
         return embeddings
 
     def _embed_stored_frames(self) -> NDArray[np.float16]:
-        embeddings = np.zeros((len(self._times), 0), np.float16)
-        for batch in batched(self._intact_frames, self._embedder.batch_size):
-            with component_errors():
-                batch_embeddings = self._embedder([decode_image(frame.read(), frame.shard) for frame in batch])
-            if not embeddings.size:  # only the first batch tells the dimension
-                embeddings = np.zeros((len(self._times), batch_embeddings.shape[1]), np.float16)
-            embeddings[[frame.number for frame in batch]] = batch_embeddings
+        with component_errors():
+            embeddings = np.zeros((len(self._times), self._embedder.dimensions()), np.float16)
+            for batch in batched(self._intact_frames, self._embedder.batch_size):
+                images = [decode_image(frame.read(), frame.shard) for frame in batch]
+                embeddings[[frame.number for frame in batch]] = self._embedder(images)
         return embeddings
 
     @property

@@ -32,7 +32,7 @@ WIDTH = 200
 HEIGHT = 150
 STORYBOARD_LENGTH = 16
 BATCH_SIZE = 4
-DEFAULT_EMBEDDER = "dinov2-small"
+DEFAULT_EMBEDDER = "dinov2-fast"
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def check_filter(component: Filter) -> None:
     """Run a filter on synthetic frames, and raise BrokenContractError if it breaks the contract of its kind."""
     kind_names = ", ".join(kind.__name__ for kind in FILTER_KINDS)
     expect(isinstance(component, FILTER_KINDS), f"it must be a subclass of one of {kind_names}")
-    embedder = Backbone.named(component.embedder or DEFAULT_EMBEDDER)
+    embedder = Backbone.named(next(iter(component.embedders()), DEFAULT_EMBEDDER))
     video = _SyntheticVideo(_storyboard(), embedder.outline().dimensions)
     images = video.storyboard[-BATCH_SIZE:]
     mask = np.ones((HEIGHT, WIDTH), bool)

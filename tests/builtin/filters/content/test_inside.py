@@ -15,6 +15,18 @@ def test_an_out_of_body_span_grows_by_hysteresis_and_then_by_the_margin():
     assert reasons == [None, None, None, NEAR, NEAR, NEAR, OUTSIDE, NEAR, NEAR, None]
 
 
+@pytest.mark.parametrize(
+    ("doubtful", "rejected"),
+    [([5], [5]), ([5, 7], [3, 4, 5, 6, 7, 8, 9]), ([1], [0, 1, 2, 3]), ([10], [8, 9, 10, 11])],
+    ids=["alone", "with-another", "near-the-start", "near-the-end"],
+)
+def test_a_doubtful_frame_takes_its_neighbours_unless_it_is_alone_within_the_video(doubtful, rejected):
+    scores = np.ones(12, np.float32)
+    scores[doubtful] = 0.5
+    reasons = Filter.create("inside").judge(scores, np.arange(12.0))
+    assert [frame for frame, reason in enumerate(reasons) if reason] == rejected
+
+
 def test_a_frame_whose_score_is_not_a_number_is_rejected():
     scores = np.array([1, np.nan], np.float32)
     assert Filter.create("inside").judge(scores, np.array([0.0, 10.0])) == [None, OUTSIDE]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from clips import encode
-from lemonkit.builtin.filters.content.out_of_body import EMBEDDER, OutOfBodyClassifier
+from lemonkit.builtin.filters.content.out_of_body import OutOfBodyClassifier
 from lemonkit.builtin.filters.content.storyboard import Storyboard
 from lemonkit.curation import Embedder
 from lemonkit.demo.footage import inside, slide
@@ -20,7 +20,7 @@ OUTSIDE = -1
 
 def stand_in_video(tiles, skimmed=(), duration=60):
     """Return a video whose frames are INSIDE or OUTSIDE, with embeddings that the shipped classifier scores so."""
-    weights = np.array(OutOfBodyClassifier.read(Storyboard.shipped).weights, np.float32)
+    weights = np.array(OutOfBodyClassifier.read(Storyboard.shipped_file("dinov2-fast")).weights, np.float32)
     direction = weights / np.linalg.norm(weights)
     return SimpleNamespace(
         info=SimpleNamespace(duration=duration),
@@ -54,7 +54,7 @@ def test_surgery_between_two_tiles_is_found(tmp_path):
     tissue = inside("bowel", 4)
     frames = [slide(0)] * 6 + [tissue(0), tissue(4), tissue(8)] + [slide(0)] * 215
     media = open_media(encode(tmp_path / "idle.avi", np.stack(frames), "-c:v mjpeg -q:v 3", fps=0.25))
-    embedder = Embedder(Backbone.create(EMBEDDER), "cpu")
+    embedder = Embedder(Backbone.create("dinov2-fast"), "cpu")
     embeddings = {}
 
     def embed_each_distinct_image_once(images):

@@ -47,3 +47,23 @@ def test_a_room_camera_inset_is_masked_and_little_else(storyboard_of, name, top,
     for visible in (visible_after_panel, visible_after_inset):
         assert visible[is_inset].mean() < 0.01
         assert visible[field_of_view & ~is_inset].mean() > 0.85  # a box may reach on to a near border
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cholec18.mp4", "hysterectomy_a.mp4"])
+@pytest.mark.parametrize("outline", ["round", "soft"])
+def test_a_face_is_masked_whatever_the_outline_of_its_inset(storyboard_of, name, outline):
+    [face] = storyboard_of("other/talking_head.mp4", 1, (220, 180))
+    y, x = np.mgrid[:150, :150] - 74.5
+    alphas = {"round": np.hypot(y, x) < 74, "soft": np.clip((74 - np.maximum(abs(y), abs(x))) / 14, 0, 1)}
+    alpha = alphas[outline][..., None]
+    images = storyboard_of(f"endoscopic/{name}", 8, (854, 480))
+    window = np.s_[150:300, 330:480]
+    for image in images:
+        image[window] = alpha * face[12:162, 35:185] + (1 - alpha) * image[window]
+
+    whole_frame = np.ones((480, 854), bool)
+    for boxes in Filter.create("inset").find(images, whole_frame):
+        visible = paint_boxes_black(whole_frame, boxes)
+        assert not visible[window][alpha[..., 0] > 0.5].any()
+        assert visible.mean() > 0.85

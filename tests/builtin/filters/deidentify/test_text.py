@@ -6,15 +6,13 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont, features
 
 from lemonkit._io.images import decode_image, encode_jpeg, paint_boxes_black
-from lemonkit.builtin.filters.deidentify import text
-from lemonkit.builtin.filters.deidentify.text_detector import TextMap
 from lemonkit.plugins.filters import Filter
 
 pytestmark = pytest.mark.slow
 
 WIDTH = 854
 HEIGHT = 480
-# The classifier was trained on none of these fonts, and on no Greek, Hebrew or Thai.
+# The network was trained on none of these fonts, and on no Greek.
 NAMES = [
     ("Иванов Сергей", "DejaVuSans"),
     ("Ελένη Νικολάου", "DejaVuSans"),
@@ -97,9 +95,7 @@ def test_a_batch_gets_the_boxes_that_its_frames_get_alone(frames_at):
     assert [boxes.tolist() for boxes in text_filter.find(images, whole_frame)] == alone
 
 
-def test_a_name_that_the_detector_misses_is_found_by_its_strokes(frames_at, monkeypatch):
-    empty_map = TextMap(np.zeros((HEIGHT, WIDTH), np.float32), np.ones(2))
-    monkeypatch.setattr(text, "detect_text", lambda images, device: [empty_map])
+def test_a_small_green_name_is_masked(frames_at):
     [image] = frames_at("cholec18.mp4", [5])
     ink = name_layers(14)[3] > 127
     image[ink] = 0, 255, 0
@@ -115,3 +111,9 @@ def test_clean_tissue_stays(frames_at, name):
 @pytest.mark.parametrize("shape", [(1, 1), (3, 5)])
 def test_a_tiny_image_has_no_text(shape):
     assert visible_pixels(np.full((*shape, 3), 90, np.uint8)).all()
+
+
+@pytest.mark.parametrize("time", [2, 3, 5])
+def test_an_instrument_with_a_brand_name_stays(frames_at, time):
+    [image] = frames_at("hysterectomy_a.mp4", [time])
+    assert visible_pixels(image).mean() > 0.98

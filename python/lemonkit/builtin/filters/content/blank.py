@@ -24,9 +24,10 @@ class Blank(FrameFilter):
 
     def score(self, frames: FrameBatch) -> Scores:
         """Return the spread of each frame's pixel values within the mask."""
+        sample = np.flatnonzero(frames.mask)[::PIXEL_STRIDE]
         spreads = []
         for image in frames.pictures:
-            pixels = image[frames.mask][::PIXEL_STRIDE]
+            pixels = image.reshape(-1, 3).take(sample, axis=0)
             darkest, brightest = np.percentile(pixels, [5, 95], axis=0)
             spreads.append((brightest - darkest).max())
         return np.array(spreads, np.float32)

@@ -5,11 +5,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy import ndimage
-from scipy.special import logit
 
-from lemonkit.builtin.filters.content.out_of_body import OutOfBodyFilter
-from lemonkit.plugins import EmbeddingFilter, Examples, FilterReason, Reasons, Scores
+from lemonkit.builtin.filters.content.out_of_body import OutOfBodyClassifier, OutOfBodyFilter
+from lemonkit.plugins import EmbeddingFilter, Embeddings, Examples, FilterReason, LemonError, Reasons, Scores
 
 
 class Inside(OutOfBodyFilter, EmbeddingFilter):
@@ -17,36 +15,39 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
 
     A frame's score is the probability that it shows a body's inside. Skin and gloves seen through a scope can pass for
     tissue, but they come next to frames that do not. So each out-of-body span grows by hysteresis, and then by a
-    margin.
+    margin. A single doubtful frame in the middle of a video is no span: a scope cannot leave and return so quickly.
 
     Options:
         weights: A file from `lemon fit`, to use in place of the classifier that ships.
         threshold: The score under which a frame is out of the body.
+        clear: The score under which even a single frame begins a span.
         sure: The upper threshold of the hysteresis. A span grows over adjacent frames that score under it.
         margin: The seconds on each side of a span that are rejected too.
     """
 
-    shipped = Path(__file__).with_name("out_of_body_frames.json")
+    shipped_name = "frames"
+    clear: float = Field(0.25, ge=0, le=1)
     sure: float = Field(0.9, ge=0, le=1)
     margin: float = Field(2.0, ge=0)
 
     def judge(self, scores: Scores, times: NDArray[np.float64]) -> Reasons:
         """Reject the out-of-body frames, and those that hysteresis and the margin add."""
-        return out_of_body_reasons(scores, times, self.threshold, self.sure, self.margin)
+        return out_of_body_reasons(scores, times, self.threshold, self.sure, self.margin, self.clear)
 
     def doubt(self, scores: Scores) -> Scores:
         """Return each frame's uncertainty."""
         return uncertainty(scores, self.threshold)
 
     def fit(self, examples: Examples, output: Path, seed: int) -> dict[str, float]:
-        """Refit the classifier to the examples, write it, and return its accuracy on them before and after."""
+        """Fit the classifier to the examples, write it, and return its accuracy on them before and after."""
         embeddings = examples.embeddings
         is_inside = examples.wanted
         threshold_logit = float(_clipped_logit(self.threshold))
-        refitted = self._classifier.refit(embeddings, is_inside, examples.others, threshold_logit)
+        start, unlabelled = self._starting_point(examples, threshold_logit)
+        refitted = start.refit(embeddings, is_inside, unlabelled, threshold_logit)
         refitted.write(output)
 
-        predicted_before = self._classifier.probabilities(embeddings) >= self.threshold
+        predicted_before = start.probabilities(embeddings) >= self.threshold
         predicted_after = refitted.probabilities(embeddings) >= self.threshold
         # These names are keys in the output of `lemon fit --json`.
         return {
@@ -55,15 +56,27 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
             "share of them judged rightly after": float(np.mean(predicted_after == is_inside)),
         }
 
+    def _starting_point(self, examples: Examples, threshold_logit: float) -> tuple[OutOfBodyClassifier, Embeddings]:
+        """Return the classifier to refit, and the frames whose scores it should keep. A new embedder starts at zero."""
+        if examples.embedder in self._classifiers:
+            return self._classifiers[examples.embedder], examples.others
+        if len(set(examples.wanted.tolist())) < 2:
+            raise LemonError(f"{examples.path}: its embedder is new to the filter, so it needs examples of both kinds")
+        zeros = [0.0] * examples.embeddings.shape[1]
+        return OutOfBodyClassifier(embedder=examples.embedder, bias=threshold_logit, weights=zeros), examples.others[:0]
+
 
 def out_of_body_reasons(
-    scores: Scores, times: NDArray[np.float64], threshold: float, sure: float, margin: float
+    scores: Scores, times: NDArray[np.float64], threshold: float, sure: float, margin: float, clear: float = 1
 ) -> Reasons:
-    """Reject the frames that score under `threshold`, their neighbours under `sure`, and a margin around both."""
+    """Reject the frames that score under `threshold`, and the spans around them with a margin."""
+    from scipy import ndimage
+
     is_outside = ~(scores >= threshold)  # written so that a NaN counts as outside
+    begins_span = is_outside & ~_is_passing_doubt(scores, times, is_outside, clear, margin)
     may_be_outside = is_outside | (scores < sure)
-    is_in_span = ndimage.binary_propagation(is_outside, mask=may_be_outside)
-    is_near_span = _is_within(times, times[is_in_span], margin)
+    is_in_span = ndimage.binary_propagation(begins_span, mask=may_be_outside)
+    is_near_span = _count_within(times, times[is_in_span], margin) > 0
 
     reasons: list[str | None] = [None] * len(scores)
     for frame in np.flatnonzero(is_near_span):
@@ -73,18 +86,30 @@ def out_of_body_reasons(
     return reasons
 
 
+def _is_passing_doubt(
+    scores: Scores, times: NDArray[np.float64], is_outside: NDArray[np.bool_], clear: float, margin: float
+) -> NDArray[np.bool_]:
+    """Tell for each frame whether it is not clearly outside, and the video shows only inside frames around it."""
+    is_alone = _count_within(times, times[is_outside], margin) == 1
+    # A recorder may have cut the rest of a trip off into another file.
+    is_far_from_ends = (times > times[:1] + margin) & (times < times[-1:] - margin)
+    return np.asarray((scores >= clear) & is_alone & is_far_from_ends)
+
+
 def uncertainty(scores: Scores, threshold: float) -> Scores:
     """Return a number for each score, which is 1 at the threshold and falls with the distance in logits."""
     distances = abs(_clipped_logit(scores) - _clipped_logit(threshold))
     return np.asarray(1 / (1 + distances), np.float32)
 
 
-def _is_within(times: NDArray[np.float64], sorted_targets: NDArray[np.float64], margin: float) -> NDArray[np.bool_]:
-    """Tell for each time whether a target lies at most `margin` from it."""
+def _count_within(times: NDArray[np.float64], sorted_targets: NDArray[np.float64], margin: float) -> NDArray[np.intp]:
+    """Count for each time the targets that lie at most `margin` from it."""
     first = np.searchsorted(sorted_targets, times - margin, "left")
     past_last = np.searchsorted(sorted_targets, times + margin, "right")
-    return first < past_last
+    return past_last - first
 
 
 def _clipped_logit(probabilities: Scores | float) -> Scores:
+    from scipy.special import logit
+
     return np.asarray(logit(np.clip(probabilities, 1e-6, 1 - 1e-6)), np.float32)

@@ -6,18 +6,17 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import Field
-from timm.layers.conv_bn_act import ConvNormAct
 from torch.nn import functional
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from lemonkit.builtin.filters.content.inside import out_of_body_reasons, uncertainty
-from lemonkit.builtin.filters.content.out_of_body import OutOfBodyClassifier
+from lemonkit.builtin.filters.content.out_of_body import SHIPPED_FOLDER, OutOfBodyClassifier
+from lemonkit.builtin.filters.mobilenet import NETWORK, fold_batch_norms, normalised
 from lemonkit.plugins import (
     Embeddings,
     FrameBatch,
@@ -29,15 +28,7 @@ from lemonkit.plugins import (
     resize,
 )
 
-NETWORK = "mobilenetv4_conv_small.e2400_r224_in1k"
 INPUT_SIDE = 160
-EMBEDDING_SIZE = 960
-
-
-class FastOutOfBodyClassifier(OutOfBodyClassifier):
-    """The parameters of the logistic regression on MobileNet's embeddings."""
-
-    weights: Annotated[list[float], Field(min_length=EMBEDDING_SIZE, max_length=EMBEDDING_SIZE)]
 
 
 class InsideFast(FrameFilter):
@@ -51,7 +42,7 @@ class InsideFast(FrameFilter):
         margin: The seconds on each side of a span that are rejected too.
     """
 
-    shipped: ClassVar[Path] = Path(__file__).with_name("out_of_body_fast.json")
+    shipped: ClassVar[Path] = SHIPPED_FOLDER / "mobilenet-frames.json"
     thresholds = frozenset({"threshold", "sure", "margin"})
     threshold: float = Field(0.7, ge=0, le=1)
     sure: float = Field(0.9, ge=0, le=1)
@@ -60,11 +51,9 @@ class InsideFast(FrameFilter):
     @torch.inference_mode()
     def embed(self, images: Sequence[RGBImage]) -> Embeddings:
         """Return the L2-normalised mean of each image's last feature map."""
-        config = self._network.pretrained_cfg
         resized = np.stack([resize(image, INPUT_SIDE, INPUT_SIDE) for image in images])
-        pixels = torch.from_numpy(resized).to(self.device) / 255
-        normalised = (pixels - pixels.new_tensor(config["mean"])) / pixels.new_tensor(config["std"])
-        feature_maps = self._network.forward_features(normalised.permute(0, 3, 1, 2))
+        pixels = torch.from_numpy(resized).to(self.device)
+        feature_maps = self._network.forward_features(normalised(pixels))
         return functional.normalize(feature_maps.mean((2, 3))).cpu().numpy()
 
     def score(self, frames: FrameBatch) -> Scores:
@@ -81,19 +70,10 @@ class InsideFast(FrameFilter):
 
     @cached_property
     def _classifier(self) -> OutOfBodyClassifier:
-        return FastOutOfBodyClassifier.read(self.shipped)
+        return OutOfBodyClassifier.read(self.shipped)
 
     @cached_property
     def _network(self) -> Any:
         network = create_pretrained_timm_model(NETWORK, num_classes=0).eval()
-        # On a single small image, each layer costs more to call than to compute.
-        for module in list(network.modules()):
-            if isinstance(module, ConvNormAct):
-                _fold_batch_norm(module)
+        fold_batch_norms(network)
         return network.to(self.device, memory_format=torch.channels_last)
-
-
-def _fold_batch_norm(block: Any) -> None:
-    """Fold a block's batch norm into its convolution. timm keeps the activation inside the norm."""
-    block.conv = fuse_conv_bn_eval(block.conv, block.bn)
-    block.bn = block.bn.act

@@ -4,8 +4,6 @@ This is the video classification step of LEMON's data curation (Che et al., 2025
 each tile in place of a ResNet-18 on the whole storyboard.
 """
 
-from pathlib import Path
-
 from pydantic import Field
 
 from lemonkit.builtin.filters.content.out_of_body import OutOfBodyFilter
@@ -28,7 +26,7 @@ class Storyboard(OutOfBodyFilter, VideoFilter):
         skim_interval: The seconds between the further frames that are tried in a long video with few tiles inside.
     """
 
-    shipped = Path(__file__).with_name("out_of_body_storyboard.json")
+    shipped_name = "storyboard"
     least_share: float = Field(0.0, ge=0, le=1)
     skim_interval: float = Field(10.0, gt=0)
 

@@ -34,8 +34,8 @@ class FieldOfView(MaskFilter):
 
     def narrow(self, examples: Sequence[RGBImage], mask: Mask) -> Mask:
         """Return the field of view."""
-        brightness = np.stack([cv2.blur(example, (3, 3)).max(axis=2) for example in examples])
-        is_lit = (brightness > self.black_level).mean(axis=0) >= MIN_LIT_FRACTION
+        brightness = np.stack([_brightness(example) for example in examples])
+        is_lit = (brightness > self.black_level).sum(axis=0, dtype=np.uint16) >= MIN_LIT_FRACTION * len(examples)
         is_changing = np.ptp(brightness, axis=0) > MIN_CHANGE
         moving_hull = _hull_of_largest_region(is_lit & is_changing)
         if moving_hull.mean() < MIN_MOVING_AREA:
@@ -46,8 +46,16 @@ class FieldOfView(MaskFilter):
         return moving_hull
 
 
+def _brightness(image: RGBImage) -> NDArray[np.uint8]:
+    """Return the brightest channel of each pixel, smoothed."""
+    red, green, blue = cv2.split(cv2.blur(image, (3, 3)))
+    return np.asarray(np.maximum(np.maximum(red, green), blue), np.uint8)
+
+
 def _hull_of_largest_region(pixels: Mask) -> Mask:
     """Return the filled convex hull of the largest connected region of a mask."""
+    if not pixels.any():
+        return pixels
     # Opening wipes out lettering, which would otherwise tie the border to the field of view.
     diameter = max(3, min(pixels.shape) // 16)
     if diameter % 2 == 0:

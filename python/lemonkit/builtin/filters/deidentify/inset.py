@@ -1,40 +1,79 @@
-"""The `inset` and `panel` filters, which mask rectangles laid over the scene: a room camera, a pop-up, a status bar."""
+"""The `inset` and `panel` filters, which mask what is laid over the scene: a room camera, a pop-up, a status bar."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from pydantic import Field
 
+from lemonkit.builtin.filters.deidentify.probability_maps import confident_regions
 from lemonkit.builtin.filters.deidentify.rectangles import EdgeMaps, RectangleFinder, sharp_edges
-from lemonkit.plugins import Boxes, Mask, MaskFilter, RegionFilter, RGBImage, as_boxes, paint_boxes_black
+from lemonkit.plugins import (
+    Boxes,
+    Mask,
+    MaskFilter,
+    RegionFilter,
+    RGBImage,
+    as_boxes,
+    bounding_slices,
+    paint_boxes_black,
+)
 
 MIN_EXAMPLES = 4  # in fewer frames, nothing can be said to stay in place
 MIN_PERSISTENCE = 0.5  # the fraction of the examples that must have a panel's edge
 # More rectangles than this, over more of the field of view than this, are a tiled wall or a chart.
 MAX_INSETS = 12
 MAX_COVERED_FRACTION = 0.75
+# Of the inset network's regions:
+OUTLINE_PROBABILITY = 0.3
+MIN_CORE_CELLS = 2
+MARGIN_CELLS = 0.6
 
 
 class Inset(RegionFilter):
-    """Blacks out rectangles that come and go, such as pop-ups and picture-in-picture insets, frame by frame.
+    """Blacks out pop-ups and picture-in-picture insets, frame by frame.
+
+    A rectangle is found by its edges, whatever it holds. A small network finds a face or a room in any other shape.
 
     Options:
         linger: The radius of temporal dilation. A box also covers so many frames on each side.
         contrast: The minimum step across a rectangle's edge, in grey levels.
+        threshold: The probability that the network must give the core of an inset. At 1, only rectangles are found.
     """
 
     linger: int = Field(1, ge=0, le=30)
     contrast: float = Field(14.0, gt=0, le=255)
+    threshold: float = Field(0.8, ge=0, le=1)
 
     def find(self, pictures: Sequence[RGBImage], mask: Mask) -> Sequence[Boxes]:
-        """Return the rectangles in each image."""
+        """Return the insets in each image."""
         finder = RectangleFinder(mask)
         boxes_by_image = []
-        for image in pictures:
+        for image, any_shape in zip(pictures, self._find_any_shape(pictures, mask), strict=True):
             boxes = finder.find(sharp_edges(image, self.contrast))
             if _is_tiled_scene(boxes, mask):
                 boxes = as_boxes([])  # the out-of-body classifier must see such a frame, to reject it
-            boxes_by_image.append(boxes)
+            boxes_by_image.append(np.concatenate([boxes, any_shape]))
+        return boxes_by_image
+
+    def _find_any_shape(self, pictures: Sequence[RGBImage], mask: Mask) -> list[Boxes]:
+        """Return a box around each region of each image that the inset network marks."""
+        from lemonkit.builtin.filters.deidentify.inset_network import inset_maps
+
+        if not pictures:
+            return []
+        rows, columns = bounding_slices(mask)
+        origin = np.array([columns.start, rows.start])
+        crop_size = np.array([columns.stop, rows.stop]) - origin
+        crops = [image[rows, columns] for image in pictures]
+        boxes_by_image = []
+        for probabilities in inset_maps(crops, mask[rows, columns], self.device):
+            cell_size = crop_size / probabilities.shape[::-1]
+            boxes = []
+            for cells in confident_regions(probabilities, OUTLINE_PROBABILITY, self.threshold, MIN_CORE_CELLS):
+                first = origin + cell_size * (cells.min(axis=0) - MARGIN_CELLS)
+                past_last = origin + cell_size * (cells.max(axis=0) + 1 + MARGIN_CELLS)
+                boxes.append([*first, *past_last])
+            boxes_by_image.append(as_boxes(boxes))
         return boxes_by_image
 
 

@@ -1,102 +1,91 @@
-"""The lettering classifier: a small CNN that tells text in any script from folds, glints and instruments.
+"""The lettering network: a small U-Net that marks lines of text, in any script and at any angle.
 
 It recognises no characters. `tools/train_lettering.py` trains it, and docs/lettering.md is its model card.
 """
 
 import functools
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, pixel_shuffle
 
-from lemonkit.builtin.filters.deidentify.rotated_box import RotatedBox
-from lemonkit.plugins import RGBImage, resize
+from lemonkit.builtin.filters.deidentify.layers import ConvBlock, load_for_inference
+from lemonkit.builtin.filters.deidentify.probability_maps import ProbabilityMap
+from lemonkit.builtin.filters.deidentify.text import CELL_SIZE
+from lemonkit.plugins import RGBImage, fast_precision
 
 WEIGHTS_FILE = Path(__file__).with_name("lettering.safetensors")
-WINDOW_HEIGHT = 24
-WINDOW_WIDTH = 72
-WINDOW_ASPECT_RATIO = WINDOW_WIDTH // WINDOW_HEIGHT
-MIN_CROP_HEIGHT = 12  # pixels of the image that a window shows, however thin the line
-CPU_BATCH_SIZE = 32  # windows, whose activations then stay in the cache
-GPU_BATCH_SIZE = 4096
+DEEPEST_STRIDE = 16  # the sides of the network's input are multiples of it
+DETAIL_WINDOW = 7  # pixels
+HALF_DETAIL = 10  # the difference from the surroundings, in grey levels, that gives half of the full response
+GPU_BATCH_SIZE = 32
+
+_DIFFERENCES = np.arange(256) - 128
+_DETAIL_CURVE = np.round(128 + 127 * _DIFFERENCES / (np.abs(_DIFFERENCES) + HALF_DETAIL)).astype(np.uint8)
 
 
 class LetteringNet(nn.Module):
-    """Classifies windows of 24 x 72 pixels as lettering or not."""
+    """Segments lines of text whose font size is from 6 to 56 pixels."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.features = nn.Sequential(
-            *_conv_block(6, 16, stride=2),
-            *_conv_block(16, 24, stride=1),
-            *_conv_block(24, 32, stride=2),
-            *_conv_block(32, 32, stride=1),
-            *_conv_block(32, 48, stride=2),
-            nn.Conv2d(48, 48, 3, padding=(0, 1)),  # leaves one row
-            nn.ReLU(),
+        self.to_stride_8 = nn.Sequential(
+            ConvBlock(4, 16, stride=2, kernel_size=4), ConvBlock(16, 32, stride=2), ConvBlock(32, 48, stride=2)
         )
-        self.head = nn.Linear(2 * 48, 1)
+        self.at_stride_8 = ConvBlock(48, 48)
+        self.to_stride_16 = ConvBlock(48, 64, stride=2)
+        self.at_stride_16 = nn.ModuleList(ConvBlock(64, 64) for _ in range(3))
+        self.context = ConvBlock(64, 48, kernel_size=1)
+        self.merge = ConvBlock(48, 32)
+        self.head = nn.Conv2d(32, 4, 1)  # two by two cells
 
-    def forward(self, windows: torch.Tensor) -> torch.Tensor:
-        """Return a logit for each of N x 24 x 72 x 3 windows, whose values run from 0 to 255."""
-        colours = windows.permute(0, 3, 1, 2) / 127.5 - 1
-        # A copy at unit contrast shows faint strokes as plainly as bright ones.
-        centred = colours - colours.mean(dim=(2, 3), keepdim=True)
-        deviation = centred.square().mean(dim=(1, 2, 3), keepdim=True).sqrt()
-        standardised = centred / (deviation + 0.02)
-        columns = self.features(torch.cat([colours, standardised], dim=1)).flatten(2)
-        pooled = torch.cat([columns.mean(dim=2), columns.amax(dim=2)], dim=1)
-        logits: torch.Tensor = self.head(pooled)
-        return logits[:, 0]
-
-
-def _conv_block(in_channels: int, out_channels: int, stride: int) -> list[nn.Module]:
-    convolution = nn.Conv2d(in_channels, out_channels, 3, stride, padding=1, bias=False)
-    return [convolution, nn.BatchNorm2d(out_channels), nn.ReLU()]
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Return N x H/4 x W/4 logits for N x H x W x 4 bytes from `with_detail_channel`."""
+        centred = pixels.permute(0, 3, 1, 2).float().sub_(128)
+        fine = self.at_stride_8(self.to_stride_8(centred))
+        coarse = self.to_stride_16(fine)
+        for block in self.at_stride_16:
+            coarse = coarse + block(coarse)
+        context = interpolate(self.context(coarse), scale_factor=2)
+        return pixel_shuffle(self.head(self.merge(fine + context)), 2)[:, 0]
 
 
-def lettering_probabilities(lines: Sequence[tuple[RGBImage, RotatedBox]], device: str) -> list[float]:
-    """Return the probability that each line holds lettering, which is that of its best window in its image."""
-    if not lines:
-        return []
-    windows_by_line = [_sliding_windows(image, line) for image, line in lines]
-    probabilities = classify_windows(np.concatenate(windows_by_line), device)
-    window_counts = [len(windows) for windows in windows_by_line]
-    return [float(of_line.max()) for of_line in probabilities.split(window_counts)]
+def with_detail_channel(image: RGBImage) -> NDArray[np.uint8]:
+    """Return the image with a fourth channel, a compressed high-pass in which faint strokes stand out."""
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    surroundings = cv2.blur(grey, (DETAIL_WINDOW, DETAIL_WINDOW))
+    difference = cv2.addWeighted(grey, 1, surroundings, -1, 128)
+    channels = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
+    cv2.insertChannel(cv2.LUT(difference, _DETAIL_CURVE), channels, 3)
+    return np.asarray(channels, np.uint8)
 
 
 @torch.inference_mode()
-def classify_windows(windows: NDArray[np.uint8], device: str) -> torch.Tensor:
-    """Return the probability that each of N x 24 x 72 x 3 windows holds lettering, as a tensor on the CPU."""
+def lettering_maps(images: Sequence[RGBImage], device: str) -> list[ProbabilityMap]:
+    """Return, for each cell of some images of one size, the probability that it lies in a line of text."""
     network = _shipped_network(device)
-    batch_size = CPU_BATCH_SIZE if device == "cpu" else GPU_BATCH_SIZE
-    logits = [network(batch.to(device)) for batch in torch.from_numpy(windows).split(batch_size)]
-    return torch.cat(logits).sigmoid().cpu()
+    batch_size = 1 if device == "cpu" else GPU_BATCH_SIZE  # one image's activations stay in a processor's cache
+    maps: list[ProbabilityMap] = []
+    for start in range(0, len(images), batch_size):
+        batch = np.stack([with_detail_channel(_padded(image)) for image in images[start : start + batch_size]])
+        with fast_precision(device):
+            probabilities = network(torch.from_numpy(batch).to(device)).float().sigmoid()
+        rows, columns = (-(-side // CELL_SIZE) for side in images[start].shape[:2])
+        maps.extend(probabilities[:, :rows, :columns].cpu().numpy())
+    return maps
 
 
-def _sliding_windows(image: RGBImage, line: RotatedBox) -> NDArray[np.uint8]:
-    """Cut a line into horizontal windows that overlap by about half. A short line gets some of its surroundings."""
-    height = max(line.height, MIN_CROP_HEIGHT)
-    length = max(line.length, WINDOW_ASPECT_RATIO * height)
-    cropped = replace(line, length=length, height=height).crop(image)
-    width = round(WINDOW_HEIGHT * length / height)
-    resized = resize(cropped, width, WINDOW_HEIGHT)
-    count = 1 + math.ceil(2 * (width - WINDOW_WIDTH) / WINDOW_WIDTH)
-    starts = np.linspace(0, width - WINDOW_WIDTH, count).astype(int)
-    return np.stack([resized[:, start : start + WINDOW_WIDTH] for start in starts])
+def _padded(image: RGBImage) -> RGBImage:
+    below, right = (-side % DEEPEST_STRIDE for side in image.shape[:2])
+    return np.asarray(cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_CONSTANT), np.uint8)
 
 
 @functools.cache
 def _shipped_network(device: str) -> LetteringNet:
     """Load the shipped weights, once for each device."""
-    # On the meta device, building it draws none of torch's random numbers.
-    with torch.device("meta"):
-        network = LetteringNet()
-    network.load_state_dict(load_file(WEIGHTS_FILE), assign=True)
-    return network.to(device).eval()
+    return load_for_inference(LetteringNet, WEIGHTS_FILE, device)

@@ -12,7 +12,6 @@ from lemonkit.plugins import Mask, MaskFilter, RGBImage
 MIN_PERSISTENCE = 0.7  # the fraction of the views that must have an edge
 MIN_VIEWS = 4  # that must have it; in fewer, glints can coincide
 MIN_EDGE_PIXELS = 16  # in a line of text
-EDGE_WIDTH = 2  # pixels, over which a step is measured
 
 
 class StaticOverlay(MaskFilter):
@@ -29,7 +28,7 @@ class StaticOverlay(MaskFilter):
 
     def narrow(self, examples: Sequence[RGBImage], mask: Mask) -> Mask:
         """Return the pixels that lie outside every static line of text and logo."""
-        views = distinct_views(examples, mask)
+        views = distinct_views(examples, mask) if len(examples) >= MIN_VIEWS else []
         if len(views) < MIN_VIEWS:
             return mask
         unit = max(3, min(mask.shape) // 80)  # pixels, so that the distances below follow the frame's size
@@ -48,10 +47,10 @@ class StaticOverlay(MaskFilter):
 
     def _persistent_edges(self, views: Sequence[RGBImage], axis: int) -> list[Mask]:
         """Return where a colour channel rises along an axis in most views, and where one falls."""
-        rising_counts = np.zeros(views[0].shape, np.int32)
-        falling_counts = np.zeros(views[0].shape, np.int32)
+        rising_counts = np.zeros(views[0].shape, np.uint16)
+        falling_counts = np.zeros(views[0].shape, np.uint16)
         for view in views:
-            step = EDGE_WIDTH * np.gradient(view.astype(np.float32), axis=axis)
+            step = cv2.Sobel(view, cv2.CV_16S, dx=axis, dy=1 - axis, ksize=1, borderType=cv2.BORDER_REPLICATE)
             rising_counts += step > self.contrast
             falling_counts += step < -self.contrast
         min_count = max(MIN_PERSISTENCE * len(views), MIN_VIEWS)

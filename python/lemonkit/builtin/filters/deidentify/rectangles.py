@@ -6,9 +6,7 @@ The code is written for horizontal edges. Vertical ones are found in the same wa
 """
 
 import functools
-import itertools
 from collections.abc import Sequence
-from enum import Enum, auto
 from typing import NamedTuple
 
 import cv2
@@ -59,12 +57,11 @@ def _horizontal_edges(channels: Sequence[np.ndarray], contrast: float) -> Mask:
     return edges
 
 
-class _Side(Enum):
-    """What an image shows along one side of a candidate rectangle."""
+class _Sides(NamedTuple):
+    """What an image shows along candidate sides. A side that is out of view, and so cannot tell, has neither flag."""
 
-    EDGE = auto()
-    NO_EDGE = auto()
-    OUT_OF_VIEW = auto()  # too little of it lies within the field of view to tell
+    has_edge: Mask
+    lacks_edge: Mask
 
 
 class _CandidateLines:
@@ -80,21 +77,26 @@ class _CandidateLines:
         interior_rows = np.flatnonzero(interior.any(axis=1))
         first_row = max(int(interior_rows[0]) - RIM, 0)
         last_row = min(int(interior_rows[-1]) + RIM, len(interior) - 1)
-        self.rows = sorted({first_row, last_row, *_rows_with_longest_edges(edges, min_side)})
+        self.rows = np.unique([first_row, last_row, *_rows_with_longest_edges(edges, min_side)])
         self.extent = last_row - first_row
-        self._interior_counts = {row: _cumulative_counts(interior[row]) for row in self.rows}
-        self._edge_counts = {row: _cumulative_counts(edges[row]) for row in self.rows}
+        self._interior_counts = _cumulative_counts(interior[self.rows])
+        self._edge_counts = _cumulative_counts(edges[self.rows])
         self._min_side = min_side
 
-    def classify(self, row: int, start: int, end: int) -> _Side:
-        """Say what one of the rows shows between two columns."""
-        interior_length = self._interior_counts[row][end] - self._interior_counts[row][start]
-        if interior_length < self._min_side / 2:
-            return _Side.OUT_OF_VIEW
-        edge_length = self._edge_counts[row][end] - self._edge_counts[row][start]
-        if edge_length >= MIN_SUPPORT * interior_length:
-            return _Side.EDGE
-        return _Side.NO_EDGE
+    def pairs(self) -> NDArray[np.intp]:
+        """Return the 2 x N indices of each two of the rows."""
+        return np.array(np.triu_indices(len(self.rows), 1))
+
+    def opposite_sides(self, starts: NDArray[np.intp], ends: NDArray[np.intp]) -> _Sides:
+        """Say, for each pair of rows and each span of columns, whether either row has an edge there, or lacks one."""
+        interior_lengths = self._interior_counts[:, ends] - self._interior_counts[:, starts]
+        edge_lengths = self._edge_counts[:, ends] - self._edge_counts[:, starts]
+        is_in_view = interior_lengths >= self._min_side / 2
+        is_supported = edge_lengths >= MIN_SUPPORT * interior_lengths
+        has_edge = is_in_view & is_supported
+        lacks_edge = is_in_view & ~is_supported
+        first, second = self.pairs()
+        return _Sides(has_edge[first] | has_edge[second], lacks_edge[first] | lacks_edge[second])
 
 
 def _rows_with_longest_edges(edges: Mask, min_side: int) -> list[int]:
@@ -112,8 +114,8 @@ def _rows_with_longest_edges(edges: Mask, min_side: int) -> list[int]:
     return rows
 
 
-def _cumulative_counts(pixels: Mask) -> NDArray[np.int64]:
-    return np.concatenate([[0], np.cumsum(pixels)])
+def _cumulative_counts(rows: Mask) -> NDArray[np.int64]:
+    return np.pad(np.cumsum(rows, axis=1), ((0, 0), (1, 0)))
 
 
 class RectangleFinder:
@@ -132,25 +134,24 @@ class RectangleFinder:
             return as_boxes([])
         horizontal = _CandidateLines(edges.horizontal, self._interior, self._min_side)
         vertical = _CandidateLines(edges.vertical, self._transposed_interior, self._min_side)
-        boxes = []
-        for top, bottom in itertools.combinations(horizontal.rows, 2):
-            for left, right in itertools.combinations(vertical.rows, 2):
-                horizontal_sides = [horizontal.classify(row, left, right) for row in (top, bottom)]
-                vertical_sides = [vertical.classify(column, top, bottom) for column in (left, right)]
-                width = (right - left) / vertical.extent
-                height = (bottom - top) / horizontal.extent
-                if _is_overlay(horizontal_sides, vertical_sides, width, height):
-                    boxes.append((left - PADDING, top - PADDING, right + 1 + PADDING, bottom + 1 + PADDING))
-        return as_boxes(boxes)
+        tops, bottoms = horizontal.rows[horizontal.pairs()]
+        lefts, rights = vertical.rows[vertical.pairs()]
+        # These arrays have a row for each pair of horizontal lines, and a column for each pair of vertical ones.
+        horizontal_sides = horizontal.opposite_sides(lefts, rights)
+        vertical_sides = _Sides(*(flags.T for flags in vertical.opposite_sides(tops, bottoms)))
+        widths = (rights - lefts)[None, :] / vertical.extent
+        heights = (bottoms - tops)[:, None] / horizontal.extent
+        rows, columns = np.nonzero(_is_overlay(horizontal_sides, vertical_sides, widths, heights))
+        corners = np.column_stack([lefts[columns], tops[rows], rights[columns] + 1, bottoms[rows] + 1])
+        return as_boxes(corners + PADDING * np.array([-1, -1, 1, 1]))
 
 
-def _is_overlay(horizontal_sides: list[_Side], vertical_sides: list[_Side], width: float, height: float) -> bool:
-    """Tell whether a candidate is an inset or a bar. Its width and height are fractions of the field of view's."""
-    if _Side.NO_EDGE in horizontal_sides or _Side.NO_EDGE in vertical_sides:
-        return False
-    has_horizontal_edge = _Side.EDGE in horizontal_sides
-    has_vertical_edge = _Side.EDGE in vertical_sides
-    is_inset = has_horizontal_edge and has_vertical_edge and height * width <= MAX_AREA
-    is_horizontal_bar = has_horizontal_edge and width == 1 and height <= MAX_BAR_THICKNESS
-    is_vertical_bar = has_vertical_edge and height == 1 and width <= MAX_BAR_THICKNESS
-    return is_inset or is_horizontal_bar or is_vertical_bar
+def _is_overlay(
+    horizontal: _Sides, vertical: _Sides, widths: NDArray[np.floating], heights: NDArray[np.floating]
+) -> Mask:
+    """Tell which candidates are insets or bars. Their widths and heights are fractions of the field of view's."""
+    is_inset = horizontal.has_edge & vertical.has_edge & (heights * widths <= MAX_AREA)
+    is_horizontal_bar = horizontal.has_edge & (widths == 1) & (heights <= MAX_BAR_THICKNESS)
+    is_vertical_bar = vertical.has_edge & (heights == 1) & (widths <= MAX_BAR_THICKNESS)
+    lacks_edge = horizontal.lacks_edge | vertical.lacks_edge
+    return np.asarray((is_inset | is_horizontal_bar | is_vertical_bar) & ~lacks_edge)

@@ -1,6 +1,5 @@
 """The geometry of a line of text: a rectangle at any angle."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from lemonkit.plugins import Boxes, RGBImage, as_boxes
+from lemonkit.plugins import Boxes, as_boxes
 
 STEPS_PER_HEIGHT = 4  # the boxes that cover a tilted rectangle, for each of its heights that it climbs
 
@@ -55,24 +54,6 @@ class RotatedBox:
         """Return a box with `along` more pixels at each end, and `across` more above and below."""
         return replace(self, length=self.length + 2 * along, height=self.height + 2 * across)
 
-    def extended(self, distance: float) -> Self:
-        """Return a box that is longer at its far end, or at its near end if the distance is negative."""
-        return self._shifted(distance / 2, self.length + abs(distance))
-
-    def past_end(self, distance: float) -> Self:
-        """Return the stretch that `extended` would add."""
-        signed_length = math.copysign(self.length, distance)
-        return self._shifted((signed_length + distance) / 2, abs(distance))
-
-    def crop(self, image: RGBImage) -> RGBImage:
-        """Return what it covers of an image, rotated to be horizontal."""
-        size = np.ceil([self.length, self.height]).astype(int)
-        origin = self.centre - (size - 1) / 2 @ self._axes
-        crop_to_image = np.column_stack([self._axes.T, origin])
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        cropped = cv2.warpAffine(image, crop_to_image, size.tolist(), None, flags, cv2.BORDER_REPLICATE)
-        return np.asarray(cropped, np.uint8)
-
     def covering_boxes(self) -> Boxes:
         """Return a staircase of axis-aligned boxes that covers it. One box around a tilted line covers far more."""
         direction = self._axes[0]
@@ -82,11 +63,6 @@ class RotatedBox:
         half_size = np.array([self.length / count, self.height]) / 2 @ np.abs(self._axes)
         corners = np.hstack([centres - half_size, centres + half_size])
         return as_boxes(corners.round(6))  # or a rounding error could add a whole pixel
-
-    def _shifted(self, distance: float, length: float) -> Self:
-        """Return a box of a new length, whose centre has moved along its direction."""
-        x, y = self.centre + distance * self._axes[0]
-        return replace(self, centre=(float(x), float(y)), length=length)
 
     @property
     def _axes(self) -> NDArray[np.float64]:
