@@ -22,7 +22,7 @@ from usage import LEMON
 BASELINE = [sys.executable, Path(__file__).with_name("curation_baseline.py")]
 LONG_VIDEO_SECONDS = 600
 STILL_COUNT = 2000
-EXPORTED_VIDEOS = ("cholec18.mp4", "cholec25.mp4")
+EXPORTED_VIDEOS = ("cholec15.mp4", "cholec18.mp4", "cholec25.mp4", "cholec43_a.mp4")
 SHORT_VIDEO = "robotic_pillarbox.mp4"
 CURATED_INPUTS = ("test", "web", "recorder", "stills")
 

@@ -148,7 +148,8 @@ def main(data: Path, embedder_names: list[str]) -> None:
     training = [_shrink(example) for example in training_examples(data)]
     examples = training + [_shrink(example) for example in held_out_examples(data)]
     trip = list(trip_examples(data))
-    is_training = np.arange(len(examples)) < len(training)
+    is_not_held_out = np.arange(len(examples)) < len(training)
+    is_training = is_not_held_out & ~np.array([example.is_unmasked for example in examples])
     # The storyboard filter sees frames before they are masked, so an inset must not count against them.
     has_no_inset = np.array([example.inset_source is None for example in examples])
     is_not_trip_source = np.array([example.source != TRIP_SOURCE for example in examples])
@@ -159,7 +160,7 @@ def main(data: Path, embedder_names: list[str]) -> None:
         fit_for_embedder = partial(fit, embedder=name)
         shipped = fit_for_embedder(examples, embeddings, is_training)
         shipped.write(Inside.shipped_file(name))
-        fit_for_embedder(examples, embeddings, is_training & has_no_inset).write(Storyboard.shipped_file(name))
+        fit_for_embedder(examples, embeddings, is_not_held_out & has_no_inset).write(Storyboard.shipped_file(name))
 
         print(f"\n{name}")
         scores = cross_validate(examples, embeddings, is_training, fit_for_embedder)

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 import lemon_core as lc
+from demo_tissue import demo_tissue_views
 from inset_portraits import portrait
 from lemonkit._io.images import RGBImage, read_image
 from lettering_backgrounds import Backgrounds
@@ -23,6 +24,11 @@ PHOTOGRAPH_WEIGHTS = {
     "videos/other/street.mp4": 2,
     "videos/other/bottles.mp4": 0.5,
 }
+# Its pale tissue is unlike all the lettering network's backgrounds.
+ROBOTIC_VIDEO = "videos/endoscopic/robotic_ui.mp4"
+ROBOTIC_VIEW = np.s_[50:400, 160:690]  # without the robot's status bars
+ROBOTIC_SHARE = 0.06
+DEMO_BOWEL_SHARE = 0.08  # its lumen is a soft disc, much like an inset
 SLIDE_WEIGHT = 0.08  # of a mostly white image, against one of people or a room
 FRAMES_PER_VIDEO = 20
 OUTSIDE_VIEW_COUNT = 150
@@ -48,6 +54,9 @@ class InsetExamples:
     def __init__(self, data: Path, rng: Generator) -> None:
         self._rng = rng
         self._tissue = Backgrounds(data)
+        robotic = lc.frames_at(data / ROBOTIC_VIDEO, range(0, 60, 2), (854, 480))
+        self._tissue.add([frame.pixels[ROBOTIC_VIEW] for frame in robotic], ROBOTIC_SHARE)
+        self._tissue.add(demo_tissue_views(["bowel"]), DEMO_BOWEL_SHARE)
         self._false_alarms = np.zeros(len(self._tissue.images))
         self._photographs: list[RGBImage] = []
         weights = []
@@ -75,7 +84,7 @@ class InsetExamples:
 
         tissue = self._pick_tissue()
         turned = np.rot90(self._tissue.images[tissue], rng.choice([0, 0, 0, 1, 2, 2, 3]))
-        image = _recoloured(_random_crop(turned, size, 0.55, rng), 0.6, rng)
+        image = _recoloured(_random_crop(turned, size, 0.4, rng), 0.9, rng)
         _black_out_border(image, rng)
         for _ in range(rng.choice([0, 1, 1, 1, 2, 2])):
             self._paste_inset(image, covered)

@@ -73,6 +73,11 @@ class Backgrounds:
         self.probabilities = np.array(weights) / sum(weights)
         self._cumulative_weights = np.cumsum(weights).tolist()
 
+    def add(self, images: list[RGBImage], share: float) -> None:
+        """Add images that get this share of `probabilities`. No crop is taken of them."""
+        self.images += images
+        self.probabilities = np.append((1 - share) * self.probabilities, np.full(len(images), share / len(images)))
+
     def random_place(self, rng: random.Random) -> Place:
         """Pick a place, most often within the field of view."""
         [number] = rng.choices(range(len(self.images)), cum_weights=self._cumulative_weights)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from demo_tissue import demo_tissue_views
-from lemonkit._io.images import RGBImage, as_boxes, bounding_slices, read_image
+from lemonkit._io.images import RGBImage, as_boxes, bounding_slices, paint_boxes_black, read_image, resize
 from lemonkit.curation.video.render import FrameRenderer
 from lemonkit.demo.footage import BORDER
 from lemonkit.plugins.filters import Filter
@@ -26,6 +26,7 @@ from out_of_body_synthetic import (
     skin_view,
     trocar_view,
     wet_foil_view,
+    with_inset,
     with_recorder_graphics,
 )
 
@@ -40,6 +41,8 @@ BLACK_LEVEL = 12  # the mean grey level up to which a frame is left out
 SHORT_SIDE = 480  # as curation samples frames
 # The numbers of synthetic examples:
 NO_SIGNAL_CARDS = 40
+PAINTED_STEP = 3
+PAINTED_SIDE = 224
 DRAPES = 150
 SKIN_VIEWS = 200
 RECOLOURED_PER_SOURCE = 150
@@ -100,6 +103,7 @@ class LabelledExample:
         is_real: Whether it is neither augmented nor synthetic. Only such examples are tested on.
         inset_source: For a composite, the source of its insets.
         shows_both: Whether it is a slide with much surgery on it, so that a crop could be of either class.
+        is_unmasked: Whether it has what the region filters would paint out, so that only `storyboard` learns from it.
         video: For a real frame of a video, the name of the file. `time` is then its time in seconds.
     """
 
@@ -111,6 +115,7 @@ class LabelledExample:
     video: str | None = None
     time: float = 0
     shows_both: bool = False
+    is_unmasked: bool = False
 
 
 ImagesBySource = dict[str, list[RGBImage]]
@@ -124,6 +129,7 @@ def training_examples(data: Path, cropped: bool = True) -> Iterator[LabelledExam
     rng = np.random.default_rng(0)
     inside_images: ImagesBySource = defaultdict(list)
     outside_images: ImagesBySource = defaultdict(list)
+    unambiguous = []
     for group in FILE_GROUPS:
         images_of_class = inside_images if group.is_inside else outside_images
         min_area = 0.15 if group.is_inside else 0.05
@@ -131,12 +137,35 @@ def training_examples(data: Path, cropped: bool = True) -> Iterator[LabelledExam
             yield example
             if example.shows_both:
                 continue
+            unambiguous.append(example)
             images_of_class[group.source].append(example.image)
             for _ in range(group.augmentations):
                 view = scope_view(example.image, (min_area, 0.5), rng)
                 yield LabelledExample(view, group.source, group.is_inside)
     yield from _synthetic_examples(inside_images, outside_images, rng)
     yield from demo_examples()
+    yield from painted_examples(unambiguous)
+    yield from unmasked_examples(unambiguous)
+
+
+def unmasked_examples(examples: list[LabelledExample]) -> Iterator[LabelledExample]:
+    """Yield some real tissue with a name and an inset of something else on it, as the storyboard shows it."""
+    rng = np.random.default_rng(0)
+    others = [example for example in examples if not example.is_inside]
+    for example in [example for example in examples if example.is_inside][::PAINTED_STEP]:
+        tissue, other = (resize(each.image, PAINTED_SIDE, PAINTED_SIDE) for each in (example, rng.choice(others)))
+        yield LabelledExample(with_inset(tissue, other, rng), example.source, is_inside=True, is_unmasked=True)
+
+
+def painted_examples(examples: list[LabelledExample]) -> Iterator[LabelledExample]:
+    """Yield some real examples with large black boxes anywhere, as the region filters leave them."""
+    rng = np.random.default_rng(0)
+    for example in examples[::PAINTED_STEP]:
+        corners = rng.uniform(-0.05, 0.8, (rng.integers(1, 4), 2))
+        extents = rng.uniform(0.06, (0.5, 0.4), corners.shape)
+        boxes = as_boxes(PAINTED_SIDE * np.hstack([corners, corners + extents]))
+        image = paint_boxes_black(resize(example.image, PAINTED_SIDE, PAINTED_SIDE), boxes)
+        yield LabelledExample(image, example.source, example.is_inside)
 
 
 def demo_examples() -> Iterator[LabelledExample]:

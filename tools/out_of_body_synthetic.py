@@ -258,6 +258,18 @@ def with_recorder_graphics(tissue: RGBImage, rng: Generator) -> RGBImage:
     return view
 
 
+def with_inset(tissue: RGBImage, inset: RGBImage, rng: Generator) -> RGBImage:
+    """Return surgery with a small picture and a line of text anywhere on it."""
+    view = cv2.resize(tissue, (WIDTH, HEIGHT))
+    width, height = (rng.uniform(0.15, 0.35) * np.array([WIDTH, HEIGHT]) * rng.uniform(0.85, 1.15, 2)).astype(int)
+    left, top = rng.integers([WIDTH - width, HEIGHT - height])
+    view[top : top + height, left : left + width] = cv2.resize(inset, (width, height), interpolation=cv2.INTER_AREA)
+    text = _random_text("ABCDEJMORaeilno ,0123456789", (6, 16), rng)
+    origin = rng.integers([0, 20], [WIDTH // 2, HEIGHT]).tolist()
+    cv2.putText(view, text, origin, FONT, rng.uniform(0.35, 0.7), (255, 255, 255), int(rng.integers(1, 3)), cv2.LINE_AA)
+    return view
+
+
 def processor_screen(image: RGBImage, rng: Generator) -> RGBImage:
     """Return an image as a whole, uncropped screen might show it: among black borders and words, and at times grey."""
     view = cv2.resize(image, (WIDTH, HEIGHT), interpolation=cv2.INTER_LINEAR)

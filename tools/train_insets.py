@@ -30,7 +30,7 @@ INSET_WEIGHT = 3  # of an inset's cells against the others
 INPUT_SIZES = [(320, 192), (288, 224), (256, 256)]
 
 
-def train(examples: InsetExamples, steps: int, start: Path | None) -> InsetNet:
+def train(examples: InsetExamples, steps: int, start: Path | None, rate: float) -> InsetNet:
     """Train a network from MobileNet's ImageNet weights, or from those at `start`, on new examples in each step."""
     network = InsetNet(create_pretrained_timm_model(NETWORK)).to(memory_format=torch.channels_last)
     if start:
@@ -38,7 +38,7 @@ def train(examples: InsetExamples, steps: int, start: Path | None) -> InsetNet:
     decoder = [weight for name, weight in network.named_parameters() if not name.startswith("encoder.")]
     groups = [{"params": network.encoder.parameters()}, {"params": decoder}]
     optimiser = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
-    rates = [ENCODER_LEARNING_RATE, LEARNING_RATE]
+    rates = [rate * ENCODER_LEARNING_RATE, rate * LEARNING_RATE]
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, steps, pct_start=0.05)
     losses = []
     for step in range(1, steps + 1):
@@ -68,10 +68,13 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that docs/insets.md describes")
     parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--start", type=Path, help="weights to go on from")
+    parser.add_argument("--rate", type=float, default=1, help="a factor on the learning rates")
     arguments = parser.parse_args()
     cv2.setNumThreads(1)  # the images are too small to share out
     torch.manual_seed(0)
-    network = train(InsetExamples(arguments.data, np.random.default_rng(0)), arguments.steps, arguments.start)
+    network = train(
+        InsetExamples(arguments.data, np.random.default_rng(0)), arguments.steps, arguments.start, arguments.rate
+    )
     save_file({name: tensor.half().contiguous() for name, tensor in network.state_dict().items()}, WEIGHTS_FILE)
 
 

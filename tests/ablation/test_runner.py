@@ -88,7 +88,7 @@ def test_pretraining_cells_are_curated_once_and_names_are_escaped(grid_file, vid
     real_embed = Encoder.embed
 
     def counting_embed(encoder, images):
-        if encoder.size == 224:  # the embedder, and not a backbone whose latency is measured
+        if encoder.size == 84:  # the embedder, and not a backbone whose latency is measured
             batch_sizes.append(len(images))
         return real_embed(encoder, images)
 

@@ -77,7 +77,7 @@ def test_videos_that_an_earlier_release_left_out_of_its_tables_come_back(format_
     format_1 = unpack_dataset(1, tmp_path / "earlier")
     old_jpegs = jpegs(format_2) | jpegs(format_1)
     shutil.copytree(format_1 / "videos", format_2 / "videos", dirs_exist_ok=True)
-    lemon("curate", "-o", format_2, "--set", "filter.inside.margin=0")
+    lemon("curate", "-o", format_2, "--set", "filter.inside.margin=0", "--set", "filter.inside.threshold=0.5")
     assert jpegs(format_2) == old_jpegs
 
 

@@ -69,6 +69,7 @@ def curate(inputs, output, settings):
     return {
         "fingerprint": manifest["fingerprint"],
         "recipe": manifest["recipe"],
+        "packs": sorted(pack.name for pack in output.glob("stills/*")),
         "public_steps": subfolders(output),
         "private_steps": subfolders(output.with_suffix(".private")),
         "videos": read_rows(output / "videos.parquet", VIDEO_COLUMNS),

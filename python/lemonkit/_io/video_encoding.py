@@ -7,8 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
+import numpy as np
+
 from lemonkit._io.images import RGBImage
 from lemonkit.errors import LemonError
+
+# With its look-ahead put back, this preset takes half the time of "veryfast", for files that are a fifth larger.
+DEFAULT_QUALITY = "-preset superfast -mbtree 1 -rc-lookahead 10 -crf 18"
 
 
 def require_ffmpeg() -> None:
@@ -18,7 +23,7 @@ def require_ffmpeg() -> None:
 
 
 def encode_video(
-    images: Iterable[RGBImage], size: tuple[int, int], fps: float, path: Path, quality: str = "-preset veryfast -crf 18"
+    images: Iterable[RGBImage], size: tuple[int, int], fps: float, path: Path, quality: str = DEFAULT_QUALITY
 ) -> None:
     """Write images of one size (width, height) as an MP4 file. `quality` holds the options of x264.
 
@@ -33,7 +38,7 @@ def encode_video(
         with suppress(BrokenPipeError), subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log) as ffmpeg:
             assert ffmpeg.stdin
             for image in images:
-                ffmpeg.stdin.write(image.tobytes())
+                ffmpeg.stdin.write(np.ascontiguousarray(image).data)
         if ffmpeg.returncode:
             log.seek(0)
             cause = log.read().decode(errors="replace").strip()

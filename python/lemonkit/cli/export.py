@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 import lemonkit
+from lemonkit._io.allocator import keep_freed_memory
 from lemonkit._io.progress import format_count
 from lemonkit.cli import options, printing
 
@@ -22,6 +23,7 @@ def command(as_json: bool, **arguments: Any) -> None:
 
     Running it again updates the folder, and deletes what has since been rejected or withdrawn.
     """
+    keep_freed_memory()
     exports = lemonkit.export(**arguments)
     if as_json:
         printing.print_json([vars(export) for export in exports])

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from lemonkit._nn.devices import choose_device
-from lemonkit.dataset import previous_settings
+from lemonkit.dataset import is_dataset, load_manifest, previous_settings
 from lemonkit.errors import LemonError, suggestion
 from lemonkit.plugins.filters import Filter
 from lemonkit.plugins.registry import UnknownComponentError, registry
@@ -178,6 +178,10 @@ def _whole_recipe(gathered: _Layers) -> "Recipe":
 def _stored_curation_settings(dataset: Path, changes: Table) -> Table:
     """Return a data set's settings, but for the seed and other backbones' options, which also steer training."""
     stored = merge({}, previous_settings(dataset))
+    if not stored and is_dataset(dataset):
+        # Format 1 passes on no settings, but its embeddings should stay of use.
+        embedder = load_manifest(dataset).get("recipe", {}).get("embedder")
+        return {"curate": {"embedder": embedder["name"]}} if embedder and not embedder["options"] else {}
     with suppress(KeyError, TypeError):
         if "share" in changes["curate"]["select"]:
             del stored["curate"]["select"]["count"]  # it would overrule the share

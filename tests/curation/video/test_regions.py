@@ -10,7 +10,7 @@ from lemonkit.plugins import RegionFilter, as_boxes
 IN_PLACE = [10, 10, 50, 20]
 ALMOST_IN_PLACE = [12, 10, 52, 20]
 ELSEWHERE = [10, 40, 50, 50]
-BOXES = {2: [IN_PLACE], 3: [ALMOST_IN_PLACE], 7: [IN_PLACE], 8: [ELSEWHERE]}
+BOXES = {2: [IN_PLACE], 3: [ALMOST_IN_PLACE], 8: [IN_PLACE], 9: [ELSEWHERE]}
 
 
 class Listed(RegionFilter):
@@ -26,7 +26,7 @@ class ListedInPlace(Listed):
 
 @pytest.mark.parametrize(
     ("filter_class", "covered"),
-    [(Listed, list(range(11))), (ListedInPlace, [1, 2, 3, 4, 7, 8])],
+    [(Listed, list(range(12))), (ListedInPlace, [1, 2, 3, 4, 8, 9])],
     ids=["any", "in-place"],
 )
 def test_which_frames_get_a_box(filter_class, covered):

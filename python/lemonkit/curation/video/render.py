@@ -24,10 +24,10 @@ JpegLoader = Callable[[], bytes]
 
 def redact(image: RGBImage, boxes: Boxes, mask: Mask | None = None) -> RGBImage:
     """Return a copy of an image that is black inside the boxes, and outside the mask if there is one."""
-    redacted = paint_boxes_black(image, boxes)
     if mask is None:
-        return redacted
-    return np.asarray(cv2.copyTo(redacted, mask.view(np.uint8)), np.uint8)
+        return paint_boxes_black(image, boxes)
+    is_visible = paint_boxes_black(mask.view(np.uint8), boxes)
+    return np.asarray(cv2.copyTo(image, is_visible), np.uint8)
 
 
 class FrameRenderer:

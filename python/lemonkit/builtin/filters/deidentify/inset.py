@@ -1,11 +1,12 @@
 """The `inset` and `panel` filters, which mask what is laid over the scene: a room camera, a pop-up, a status bar."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
-from lemonkit.builtin.filters.deidentify.probability_maps import confident_regions
+from lemonkit.builtin.filters.deidentify.probability_maps import ProbabilityMap, confident_regions
 from lemonkit.builtin.filters.deidentify.rectangles import EdgeMaps, RectangleFinder, sharp_edges
 from lemonkit.plugins import (
     Boxes,
@@ -24,8 +25,10 @@ MIN_PERSISTENCE = 0.5  # the fraction of the examples that must have a panel's e
 MAX_INSETS = 12
 MAX_COVERED_FRACTION = 0.75
 # Of the inset network's regions:
-OUTLINE_PROBABILITY = 0.3
+OUTLINE_PROBABILITIES = (0.3, 0.8)
 MIN_CORE_CELLS = 2
+SMALL_CELLS = 12  # the doubt that a larger one may leave falls with its size
+MIN_DOUBT_SHARE = 0.04  # down to this share
 MARGIN_CELLS = 0.6
 
 
@@ -35,14 +38,15 @@ class Inset(RegionFilter):
     A rectangle is found by its edges, whatever it holds. A small network finds a face or a room in any other shape.
 
     Options:
-        linger: The radius of temporal dilation. A box also covers so many frames on each side.
+        linger: The radius of temporal dilation. An inset that stays in place also covers so many frames on each side.
         contrast: The minimum step across a rectangle's edge, in grey levels.
-        threshold: The probability that the network must give the core of an inset. At 1, only rectangles are found.
+        threshold: The probability that the network must give a small inset. At 1, only rectangles are found.
     """
 
-    linger: int = Field(1, ge=0, le=30)
+    lingers_only_in_place = True
+    linger: int = Field(2, ge=0, le=30)
     contrast: float = Field(14.0, gt=0, le=255)
-    threshold: float = Field(0.8, ge=0, le=1)
+    threshold: float = Field(0.6, ge=0, le=1)
 
     def find(self, pictures: Sequence[RGBImage], mask: Mask) -> Sequence[Boxes]:
         """Return the insets in each image."""
@@ -50,9 +54,12 @@ class Inset(RegionFilter):
         boxes_by_image = []
         for image, any_shape in zip(pictures, self._find_any_shape(pictures, mask), strict=True):
             boxes = finder.find(sharp_edges(image, self.contrast))
-            if _is_tiled_scene(boxes, mask):
-                boxes = as_boxes([])  # the out-of-body classifier must see such a frame, to reject it
-            boxes_by_image.append(np.concatenate([boxes, any_shape]))
+            # The out-of-body classifier must see a room that fills the frame, to reject it.
+            if len(boxes) > MAX_INSETS and _is_whole_scene(boxes, mask):
+                boxes = as_boxes([])
+            elif not _is_whole_scene(any_shape, mask):
+                boxes = np.concatenate([boxes, any_shape])
+            boxes_by_image.append(boxes)
         return boxes_by_image
 
     def _find_any_shape(self, pictures: Sequence[RGBImage], mask: Mask) -> list[Boxes]:
@@ -69,12 +76,24 @@ class Inset(RegionFilter):
         for probabilities in inset_maps(crops, mask[rows, columns], self.device):
             cell_size = crop_size / probabilities.shape[::-1]
             boxes = []
-            for cells in confident_regions(probabilities, OUTLINE_PROBABILITY, self.threshold, MIN_CORE_CELLS):
+            for cells in self._sure_regions(probabilities):
                 first = origin + cell_size * (cells.min(axis=0) - MARGIN_CELLS)
                 past_last = origin + cell_size * (cells.max(axis=0) + 1 + MARGIN_CELLS)
                 boxes.append([*first, *past_last])
             boxes_by_image.append(as_boxes(boxes))
         return boxes_by_image
+
+    def _sure_regions(self, probabilities: ProbabilityMap) -> Iterator[NDArray[np.float32]]:
+        """Yield the cells of each inset. A large one is plain to see, so a large and doubtful region is tissue."""
+        remaining = probabilities.copy()
+        # An inset may lie within such a region, where a higher outline parts it from the tissue.
+        for outline in OUTLINE_PROBABILITIES:
+            for cells in list(confident_regions(remaining, outline, max(outline, self.threshold), MIN_CORE_CELLS)):
+                columns, rows = cells.astype(int).T
+                allowed_doubt = (1 - self.threshold) * np.clip(SMALL_CELLS / len(cells), MIN_DOUBT_SHARE, 1)
+                if 1 - remaining[rows, columns].max() < allowed_doubt:
+                    remaining[rows, columns] = 0
+                    yield cells
 
 
 class Panel(MaskFilter):
@@ -99,9 +118,9 @@ class Panel(MaskFilter):
         return _without_boxes(mask, RectangleFinder(mask).find(persistent_edges))
 
 
-def _is_tiled_scene(boxes: Boxes, mask: Mask) -> bool:
-    """Tell whether there are so many rectangles that they are the scene, and not something laid over it."""
-    if len(boxes) <= MAX_INSETS:
+def _is_whole_scene(boxes: Boxes, mask: Mask) -> bool:
+    """Tell whether boxes cover so much that they hold the scene, and not something laid over it."""
+    if not len(boxes):
         return False
     return bool(_without_boxes(mask, boxes).sum() < (1 - MAX_COVERED_FRACTION) * mask.sum())
 

@@ -18,7 +18,8 @@ CELL_SIZE = 4  # the side, in pixels, of what one value of the network's output 
 # The probability that the network must give the core of a line, and the fewest cells in that core:
 CORE = (0.55, 2)
 THICK_CORE = (0.9, 4)  # a false alarm there costs much tissue, and large letters are plain to see
-COARSE_CORE = (0.95, 12)
+COARSE_CORE = (0.98, 12)
+COARSE_OUTLINE = 0.5  # the least probability within such a line
 MAX_THIN_HEIGHT = 28  # pixels
 COARSE_FACTOR = 3  # the network knows letters of up to 56 pixels, so larger ones are sought in a shrunk frame
 SNAP_DEGREES = 4  # within which a line is taken to be horizontal or vertical
@@ -58,8 +59,8 @@ class Text(RegionFilter):
 
     def _fine_boxes(self, probabilities: ProbabilityMap) -> Boxes:
         """Return the boxes over the lines of a frame's map."""
-        thin = [line for line in self._lines(probabilities, CORE) if line.height <= MAX_THIN_HEIGHT]
-        thick = [line for line in self._lines(probabilities, THICK_CORE) if line.height > MAX_THIN_HEIGHT]
+        thin = [line for line in _lines(probabilities, self.threshold, CORE) if line.height <= MAX_THIN_HEIGHT]
+        thick = [line for line in _lines(probabilities, self.threshold, THICK_CORE) if line.height > MAX_THIN_HEIGHT]
         return _covering_boxes(thin + thick, factor=1)
 
     def _coarse_boxes(self, probabilities: ProbabilityMap, found: Boxes) -> Boxes:
@@ -67,13 +68,15 @@ class Text(RegionFilter):
         found_cells = as_boxes(found / (COARSE_FACTOR * CELL_SIZE))
         is_new = paint_boxes_black(np.ones(probabilities.shape, np.uint8), found_cells) > 0
         without_known_cores = np.where(is_new, probabilities, probabilities.clip(max=COARSE_CORE[0] - 0.01))
-        return _covering_boxes(self._lines(without_known_cores, COARSE_CORE), COARSE_FACTOR)
+        lines = _lines(without_known_cores, max(self.threshold, COARSE_OUTLINE), COARSE_CORE)
+        return _covering_boxes(lines, COARSE_FACTOR)
 
-    def _lines(self, probabilities: ProbabilityMap, core: tuple[float, int]) -> list[RotatedBox]:
-        """Return the lines of a map that have such a core, in the pixels that the network saw."""
-        regions = confident_regions(probabilities, self.threshold, *core)
-        around_centres = [RotatedBox.around(CELL_SIZE * (cells + 0.5), SNAP_DEGREES) for cells in regions]
-        return [line.padded(CELL_SIZE / 2, CELL_SIZE / 2) for line in around_centres]
+
+def _lines(probabilities: ProbabilityMap, outline: float, core: tuple[float, int]) -> list[RotatedBox]:
+    """Return the lines of a map that have such a core, in the pixels that the network saw."""
+    regions = confident_regions(probabilities, outline, *core)
+    around_centres = [RotatedBox.around(CELL_SIZE * (cells + 0.5), SNAP_DEGREES) for cells in regions]
+    return [line.padded(CELL_SIZE / 2, CELL_SIZE / 2) for line in around_centres]
 
 
 def _shrunk(image: RGBImage) -> RGBImage:

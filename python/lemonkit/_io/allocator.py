@@ -1,0 +1,19 @@
+"""Tunes the C library's allocator, for commands that make and drop many frames."""
+
+import ctypes
+import platform
+
+# The numbers of glibc's settings, from malloc.h.
+_TRIM_THRESHOLD = -1
+_TOP_PAD = -2
+_MMAP_THRESHOLD = -3
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse the memory of a frame. Otherwise it goes back to the system, and each page faults anew."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
+    libc.mallopt(_TOP_PAD, 32 << 20)
+    libc.mallopt(_TRIM_THRESHOLD, 128 << 20)
