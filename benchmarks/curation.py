@@ -25,6 +25,7 @@ STILL_COUNT = 2000
 EXPORTED_VIDEOS = ("cholec15.mp4", "cholec18.mp4", "cholec25.mp4", "cholec43_a.mp4")
 SHORT_VIDEO = "robotic_pillarbox.mp4"
 CURATED_INPUTS = ("test", "web", "recorder", "stills")
+SCRIPT_INPUTS = ("test", "web")  # that the plain script is timed on
 
 Command = Sequence[str | Path]
 
@@ -138,7 +139,7 @@ def main() -> None:
         print_header("Command", "Seconds", "Release", "Ratio", "Plain script", "Ratio")
         for name in CURATED_INPUTS:
             if name in arguments.only:
-                time_curation(name, lemons, not arguments.no_peers, scratch)
+                time_curation(name, lemons, name in SCRIPT_INPUTS and not arguments.no_peers, scratch)
         if "export" in arguments.only:
             time_export(lemons, scratch)
         if "idle" in arguments.only:

@@ -18,7 +18,7 @@ from lemonkit.curation.video.render import FrameRenderer
 from lemonkit.evaluation.images import crop_black_borders
 from lemonkit.plugins import Backbone, Filter, open_media
 
-THRESHOLDS = (0.85, 0.88, 0.9, 0.93, 0.95, 0.97)
+THRESHOLDS = (0.86, 0.9, 0.94, 0.95, 0.97)
 OVERLAPPING = ("cholec43_a.mp4", "cholec43_b.mp4")
 OVERLAP_SECONDS = 20  # the second cut's first seconds, all of which the first cut has
 

@@ -102,7 +102,8 @@ def test_under_two_percent_of_a_clean_clip_is_masked(job):
     for number, video in enumerate(dataset.videos["video"].to_pylist()):
         if paths[video].name.startswith(("cholec", "hysterectomy", "robotic_pillarbox")):
             checked += 1
-            mask, rows = dataset.mask(number), dataset.rows_of(number)
+            mask = dataset.mask(number)
+            rows = np.intersect1d(dataset.rows_of(number), dataset.rows("kept"))  # a trocar has real lettering
             tissue = cv2.fillConvexPoly(
                 np.zeros(mask.shape, np.uint8), cv2.convexHull(cv2.findNonZero(np.uint8(mask))), 1
             )

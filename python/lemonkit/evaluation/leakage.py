@@ -32,7 +32,7 @@ from lemonkit.training import Validation
 
 # Below curation's threshold, since a benchmark's copy of a frame is cropped and compressed in another way.
 NEAR_DUPLICATE_SIMILARITY = 0.9
-NEAR_DUPLICATE_SIMILARITY_BY_EMBEDDER = {"dinov2-fast": 0.88}  # from benchmarks/thresholds.py
+NEAR_DUPLICATE_SIMILARITY_BY_EMBEDDER = {"dinov2-fast": 0.86}  # from benchmarks/thresholds.py
 SIMILARITY_BLOCK_SIZE = 4096
 _REMEDY_FOR_A_PARENT = (
     "it chose a teacher or the starting weights. "

@@ -16,7 +16,7 @@ from lemonkit.plugins import Boxes, Mask, RegionFilter, RGBImage, as_boxes, boun
 
 CELL_SIZE = 4  # the side, in pixels, of what one value of the network's output describes
 # The probability that the network must give the core of a line, and the fewest cells in that core:
-CORE = (0.55, 2)
+CORE = (0.65, 2)
 THICK_CORE = (0.9, 4)  # a false alarm there costs much tissue, and large letters are plain to see
 COARSE_CORE = (0.98, 12)
 COARSE_OUTLINE = 0.5  # the least probability within such a line
