@@ -85,7 +85,7 @@ def test_a_wrong_answer_names_the_strategy(tmp_path):
 def test_the_default_strategy_is_stored_by_its_options_alone():
     released = lemonkit.load_recipe(settings={"curate.select.levels": [4, 2], "curate.select.pick": "closest"})
     by_name = lemonkit.load_recipe(settings={"selection.hierarchical-kmeans": {"levels": [4, 2], "pick": "closest"}})
-    expected = {"duplicate_threshold": 0.95, "share": 0.6, "count": None, "levels": [4, 2], "pick": "closest"}
+    expected = {"duplicate_threshold": 0.94, "share": 0.6, "count": None, "levels": [4, 2], "pick": "closest"}
     for curation in released.curation(), by_name.curation():
         assert curation.record()["select"] == expected
         assert curation.settings_to_keep()["curate"]["select"] == expected
