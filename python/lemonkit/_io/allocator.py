@@ -1,6 +1,8 @@
-"""Tunes the C library's allocator, for commands that make and drop many frames."""
+"""Tunes how this process manages memory, for commands that make and drop many frames."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 # The numbers of glibc's settings, from malloc.h.
@@ -10,7 +12,12 @@ _MMAP_THRESHOLD = -3
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse the memory of a frame. Otherwise it goes back to the system, and each page faults anew."""
+    """Have glibc reuse the memory of a frame, and Python look less often for cycles among new objects.
+
+    Otherwise each page of a frame faults anew, and the collector slows the import of torch.
+    """
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # or the last collection would go through all of torch
     if platform.libc_ver()[0] != "glibc":
         return
     libc = ctypes.CDLL(None)

@@ -1,9 +1,10 @@
 """Curates videos into a data set. `curate_videos` lists the stages."""
 
+import importlib
 import time
-from collections.abc import Collection, Sequence
-from concurrent.futures import Future
-from contextlib import closing, suppress
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -172,7 +173,11 @@ def _hash_new_files(files: DiscoveredFiles, dataset: LockedDataset, executor: Ex
 
     saved_at = time.monotonic()
     try:
-        with progress_bar("Reading new files", sum(sources[number].size for number in new)) as bar:
+        total_bytes = sum(sources[number].size for number in new)
+        with (
+            _importing_models(bool(new) and executor.slots == 1),
+            progress_bar("Reading new files", total_bytes) as bar,
+        ):
             for number, future in executor.as_completed(new, submit):
                 try:
                     sources[number] = future.result()
@@ -190,6 +195,15 @@ def _hash_new_files(files: DiscoveredFiles, dataset: LockedDataset, executor: Ex
         if not source.video:
             notice(f"Skipped {source.path}: {source.error}")
     return replace(files, sources=sources)
+
+
+@contextmanager
+def _importing_models(is_wanted: bool) -> Iterator[None]:
+    """Import the models' library during a block that mostly waits for files. Both take about a second."""
+    with ThreadPoolExecutor(max_workers=1) as thread:
+        if is_wanted:
+            thread.submit(importlib.import_module, "timm")
+        yield
 
 
 def _needs_hash(source: Source) -> bool:
@@ -240,7 +254,7 @@ def _label_and_group(
 ) -> Inventory:
     """Give the remaining files their procedure labels, save them, and group them by video."""
     # A killed command leaves results that the videos table does not list yet.
-    unlisted = stored_videos(dataset.path) - dataset.video_rows.keys()
+    unlisted = dataset.writer.store.videos() - dataset.video_rows.keys()
     stored = dataset.video_rows.keys() | {video for video in unlisted if dataset.writer.store.has_result(video)}
     files_by_video: dict[str, list[Source]] = {video: [] for video in sorted(stored - exclusion.videos)}
 

@@ -25,6 +25,10 @@ class VideoStore:
         """Return the steps in a video's folder."""
         return StepCache(self._dataset, video, self._private)
 
+    def videos(self) -> set[str]:
+        """Return the ids of the videos that have a folder or a place in a pack."""
+        return videos_with_folders(self._dataset) | self.packs.videos()
+
     def has_folder(self, video: str) -> bool:
         """Tell whether a video has a result in a folder, intact or not."""
         return self.steps(video).has_result()
@@ -83,4 +87,4 @@ class VideoStore:
 
 def stored_videos(dataset: Path) -> set[str]:
     """Return the ids of the videos that have a folder or a place in a pack, whether or not the tables list them."""
-    return videos_with_folders(dataset) | Packs(dataset, private_folder(dataset)).videos()
+    return VideoStore(dataset).videos()

@@ -34,7 +34,7 @@ from lemonkit.dataset.schema import (
     is_score_column,
 )
 from lemonkit.dataset.sources import Catalogue, Source, ensure_private_folder, has_sources, write_sources
-from lemonkit.dataset.steps import RESULT, StepCache, lock_videos, videos_with_folders
+from lemonkit.dataset.steps import RESULT, StepCache, lock_videos
 from lemonkit.dataset.store import VideoStore, stored_videos
 from lemonkit.dataset.tables import Tables
 from lemonkit.errors import LemonError
@@ -184,7 +184,7 @@ class DatasetWriter:
     def _check_private_folder_matches(self) -> None:
         """Refuse another data set's private folder, whose files and withdrawn cases would be taken for this one's."""
         in_private_folder = read_verified_state(self.path).video_keys.keys()
-        in_dataset = videos_with_folders(self.path) | self.store.packs.videos() | self.review.withdrawn_videos()
+        in_dataset = self.store.videos() | self.review.withdrawn_videos()
         if in_private_folder and in_dataset and in_dataset.isdisjoint(in_private_folder):
             raise LemonError(
                 f"{self.private}: belongs to another data set than {self.path}; "

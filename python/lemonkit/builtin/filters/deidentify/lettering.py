@@ -46,7 +46,10 @@ class LetteringNet(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Return N x H/4 x W/4 logits for N x H x W x 4 bytes from `with_detail_channel`."""
-        centred = pixels.permute(0, 3, 1, 2).float().sub_(128)
+        # Bytes are exact in bf16, so they go straight to the precision in which the first layer runs.
+        device_type = pixels.device.type
+        dtype = torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else torch.float32
+        centred = pixels.permute(0, 3, 1, 2).to(dtype).sub_(128)
         fine = self.at_stride_8(self.to_stride_8(centred))
         coarse = self.to_stride_16(fine)
         for block in self.at_stride_16:
