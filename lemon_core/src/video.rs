@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use lemon_image::RgbImage;
 use lemon_video::{
-    DamagedSpan, DecodeStream, Frame, ReadOptions, StreamPoll, VideoError, VideoInfo,
+    DamagedSpan, DecodeStream, Frame, ReadOptions, StreamPoll, VideoError, VideoFile, VideoInfo,
 };
 use numpy::{IntoPyArray, PyArray3, PyArrayMethods};
 use pyo3::exceptions::PyRuntimeError;
@@ -24,6 +24,16 @@ type FrameTuple<'py> = (ImageArray<'py>, f64);
 /// The start and end of each damaged span.
 type SpanTuples = Vec<(f64, f64)>;
 
+/// A path, and the offset and length of each part of it that holds the video, if not all does.
+#[derive(FromPyObject)]
+struct FileTuple(PathBuf, Option<Vec<(u64, u64)>>);
+
+impl From<FileTuple> for VideoFile {
+    fn from(FileTuple(path, parts): FileTuple) -> Self {
+        Self { path, parts }
+    }
+}
+
 /// Adds the video functions and the `Sampler` class to the extension module.
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyDecodeStream>()?;
@@ -37,17 +47,19 @@ pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyfunction(name = "probe")]
 fn media_info(
     py: Python<'_>,
-    path: PathBuf,
+    file: FileTuple,
 ) -> PyResult<(usize, usize, f64, f64, String, String, bool)> {
+    let file = VideoFile::from(file);
     let VideoInfo { width, height, duration, fps, codec, container, interlaced, .. } =
-        run_read(py, &path, |_| lemon_video::read_media_info(&path))?;
+        run_read(py, &file.path, |_| lemon_video::read_media_info(&file))?;
     Ok((width, height, duration, fps, codec, container, interlaced))
 }
 
 /// Returns the number of frames, the number of keyframes, the duration and the damaged spans.
 #[pyfunction]
-fn scan(py: Python<'_>, path: PathBuf) -> PyResult<(usize, usize, f64, SpanTuples)> {
-    let contents = run_read(py, &path, |stop| lemon_video::scan_contents(&path, stop))?;
+fn scan(py: Python<'_>, file: FileTuple) -> PyResult<(usize, usize, f64, SpanTuples)> {
+    let file = VideoFile::from(file);
+    let contents = run_read(py, &file.path, |stop| lemon_video::scan_contents(&file, stop))?;
     Ok((contents.frames, contents.keyframes, contents.duration, span_tuples(contents.damage)))
 }
 
@@ -55,15 +67,16 @@ fn scan(py: Python<'_>, path: PathBuf) -> PyResult<(usize, usize, f64, SpanTuple
 #[pyfunction]
 fn frames_at(
     py: Python<'_>,
-    path: PathBuf,
+    file: FileTuple,
     times: Vec<f64>,
     size: Option<SizeTuple>,
     tolerance: f64,
     threads: Option<usize>,
 ) -> PyResult<(Vec<FrameTuple<'_>>, SpanTuples)> {
-    let options = ReadOptions { size, tolerance, threads };
+    let file = VideoFile::from(file);
+    let options = ReadOptions { size, tolerance, threads, skip_deblocking: false };
     let (frames, damage) =
-        run_read(py, &path, |stop| lemon_video::frames_at(&path, &times, &options, stop))?;
+        run_read(py, &file.path, |stop| lemon_video::frames_at(&file, &times, &options, stop))?;
     let frames = frames.into_iter().map(|frame| frame_tuple(py, frame)).collect::<PyResult<_>>()?;
     Ok((frames, span_tuples(damage)))
 }
@@ -72,14 +85,15 @@ fn frames_at(
 #[pyfunction]
 fn storyboard(
     py: Python<'_>,
-    path: PathBuf,
+    file: FileTuple,
     grid: SizeTuple,
     size: SizeTuple,
     exact: bool,
     threads: Option<usize>,
 ) -> PyResult<(ImageArray<'_>, SpanTuples)> {
-    let (image, damage) = run_read(py, &path, |stop| {
-        lemon_video::storyboard(&path, grid, size, exact, threads, stop)
+    let file = VideoFile::from(file);
+    let (image, damage) = run_read(py, &file.path, |stop| {
+        lemon_video::storyboard(&file, grid, size, exact, threads, stop)
     })?;
     Ok((image_array(py, image)?, span_tuples(damage)))
 }
@@ -122,31 +136,37 @@ impl PyDecodeStream {
     #[new]
     fn new(
         py: Python<'_>,
-        path: PathBuf,
+        file: FileTuple,
         fps: f64,
         size: Option<SizeTuple>,
         tolerance: f64,
         threads: Option<usize>,
+        skip_deblocking: bool,
     ) -> PyResult<Self> {
-        let options = ReadOptions { size, tolerance, threads };
-        let stream =
-            run_read(py, &path, |stop| lemon_video::sample_frames(&path, fps, &options, stop))?;
-        Ok(Self::wrap(path, stream))
+        let file = VideoFile::from(file);
+        let options = ReadOptions { size, tolerance, threads, skip_deblocking };
+        let stream = run_read(py, &file.path, |stop| {
+            lemon_video::sample_frames(&file, fps, &options, stop)
+        })?;
+        Ok(Self::wrap(file.path, stream))
     }
 
     /// Starts reading the frames on screen at the ascending `times`.
     #[staticmethod]
     fn at(
         py: Python<'_>,
-        path: PathBuf,
+        file: FileTuple,
         times: Vec<f64>,
         size: Option<SizeTuple>,
         threads: Option<usize>,
+        skip_deblocking: bool,
     ) -> PyResult<Self> {
-        let options = ReadOptions { size, tolerance: 0.0, threads };
-        let stream =
-            run_read(py, &path, |stop| lemon_video::stream_frames(&path, &times, &options, stop))?;
-        Ok(Self::wrap(path, stream))
+        let file = VideoFile::from(file);
+        let options = ReadOptions { size, tolerance: 0.0, threads, skip_deblocking };
+        let stream = run_read(py, &file.path, |stop| {
+            lemon_video::stream_frames(&file, &times, &options, stop)
+        })?;
+        Ok(Self::wrap(file.path, stream))
     }
 
     /// Returns the next frame that can be decoded, or `None` at the end.

@@ -18,6 +18,7 @@ from lemon_core.cluster import (
 )
 from lemon_core.video import (
     DamagedVideoWarning,
+    FileParts,
     Frame,
     FrameIterator,
     VideoContents,
@@ -34,6 +35,7 @@ from lemon_core.views import View, ViewPlan, multi_crop, plan_views, render_view
 __all__ = [
     "HAS_VIDEO",
     "DamagedVideoWarning",
+    "FileParts",
     "Frame",
     "FrameIterator",
     "Hierarchy",

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,20 @@ Span = tuple[float, float]
 
 class DamagedVideoWarning(UserWarning):
     """A warning that some spans of a video are missing or garbled. The frames that survive are still returned."""
+
+
+@dataclass(frozen=True)
+class FileParts:
+    """A video that lies within another file, as in DICOM. Every function takes one in place of a path.
+
+    `parts` has the offset and the length of each of its parts, in bytes. They are read where they lie.
+    """
+
+    path: AnyPath
+    parts: Sequence[tuple[int, int]]
+
+    def __fspath__(self) -> str:
+        return os.fsdecode(self.path)
 
 
 @dataclass(frozen=True)
@@ -57,7 +71,7 @@ class FrameIterator(Iterator[Frame]):
     `planned` is the number of frames to come if none is lost. At the end, `damage` lists the damaged spans.
     """
 
-    def __init__(self, path: str, sampler: "_native.Sampler") -> None:
+    def __init__(self, path: AnyPath, sampler: "_native.Sampler") -> None:
         """Wrap a native read of `path` that has been started."""
         self._path = path
         self._sampler: _native.Sampler | None = sampler
@@ -83,7 +97,7 @@ def probe(path: AnyPath) -> VideoInfo:
     It raises VideoError, with the cause, if the file is not a readable video.
     """
     _require_video_support()
-    return VideoInfo(*_native.probe(os.fsdecode(path)))
+    return VideoInfo(*_native.probe(_native_file(path)))
 
 
 def scan(path: AnyPath) -> VideoContents:
@@ -92,7 +106,7 @@ def scan(path: AnyPath) -> VideoContents:
     It finds truncation and zeroed regions, but not every error that a decoder would.
     """
     _require_video_support()
-    return VideoContents(*_native.scan(os.fsdecode(path)))
+    return VideoContents(*_native.scan(_native_file(path)))
 
 
 def sample_frames(
@@ -101,24 +115,30 @@ def sample_frames(
     size: Size | None = None,
     tolerance: float = 0.0,
     threads: int | None = None,
+    skip_deblocking: bool = False,
 ) -> FrameIterator:
     """Iterate over the frames on screen at 0, 1/fps, 2/fps and so on.
 
     With a `tolerance`, each is the cheapest frame to decode within that many seconds, and none comes twice.
+    `skip_deblocking` decodes H.264 with short GOPs faster, with an error that shrinking mostly hides.
     """
     _require_video_support()
-    path = os.fsdecode(path)
-    sampler = _native.Sampler(path, fps, _checked_size(size), tolerance, checked_threads(threads))
+    size = _checked_size(size)
+    sampler = _native.Sampler(_native_file(path), fps, size, tolerance, checked_threads(threads), skip_deblocking)
     return FrameIterator(path, sampler)
 
 
 def stream_frames(
-    path: AnyPath, times: Iterable[float], size: Size | None = None, threads: int | None = None
+    path: AnyPath,
+    times: Iterable[float],
+    size: Size | None = None,
+    threads: int | None = None,
+    skip_deblocking: bool = False,
 ) -> FrameIterator:
     """Iterate over the frames on screen at ascending `times`, without holding them all in memory."""
     _require_video_support()
-    path = os.fsdecode(path)
-    sampler = _native.Sampler.at(path, list(times), _checked_size(size), checked_threads(threads))
+    size = _checked_size(size)
+    sampler = _native.Sampler.at(_native_file(path), list(times), size, checked_threads(threads), skip_deblocking)
     return FrameIterator(path, sampler)
 
 
@@ -131,8 +151,8 @@ def frames_at(
 ) -> list[Frame]:
     """Return the frames on screen at `times`, in the order given. `tolerance` is as for `sample_frames`."""
     _require_video_support()
-    path = os.fsdecode(path)
-    frames, damage = _native.frames_at(path, list(times), _checked_size(size), tolerance, checked_threads(threads))
+    size = _checked_size(size)
+    frames, damage = _native.frames_at(_native_file(path), list(times), size, tolerance, checked_threads(threads))
     _warn_of_damage(path, damage)
     return [Frame(*frame) for frame in frames]
 
@@ -150,10 +170,9 @@ def storyboard(
     the spacing to a frame that is cheaper to decode.
     """
     _require_video_support()
-    path = os.fsdecode(path)
     grid = _checked_pair("grid", grid)
     size = _checked_pair("size", size)
-    image, damage = _native.storyboard(path, grid, size, exact, checked_threads(threads))
+    image, damage = _native.storyboard(_native_file(path), grid, size, exact, checked_threads(threads))
     _warn_of_damage(path, damage)
     return image
 
@@ -161,6 +180,10 @@ def storyboard(
 def _require_video_support() -> None:
     if not _native.HAS_VIDEO:
         raise RuntimeError("this build of lemonkit has no video support; rebuild it with the default features")
+
+
+def _native_file(path: AnyPath) -> tuple[str, Sequence[tuple[int, int]] | None]:
+    return os.fsdecode(path), path.parts if isinstance(path, FileParts) else None
 
 
 def _checked_size(size: Size | None) -> Size | None:
@@ -175,8 +198,8 @@ def _checked_pair(name: str, pair: Size) -> Size:
     return checked_int(name, horizontal, 1), checked_int(name, vertical, 1)
 
 
-def _warn_of_damage(path: str, damage: list[Span]) -> None:
+def _warn_of_damage(path: AnyPath, damage: list[Span]) -> None:
     """Issue a DamagedVideoWarning if there is damage, at the line that called the public function."""
     if damage:
         spans = ", ".join(f"{start:.2f}-{end:.2f} s" for start, end in damage)
-        warnings.warn(f"{path}: damaged at {spans}", DamagedVideoWarning, stacklevel=3)
+        warnings.warn(f"{os.fsdecode(path)}: damaged at {spans}", DamagedVideoWarning, stacklevel=3)

@@ -9,6 +9,7 @@ use ffmpeg_next::software::scaling::Flags;
 use lemon_image::{Orientation, RgbImage};
 
 use crate::error::{Result, VideoError};
+use crate::tone_mapping::{HdrSignal, ToneMapper};
 
 /// The chroma position of the lower of two rows of pixels, in swscale's 256ths of a row.
 const CHROMA_ON_LOWER_ROW: i64 = 256;
@@ -27,6 +28,8 @@ pub(crate) struct RgbConverter {
     size: (usize, usize),
     orientation: Orientation,
     downsampler: BoxDownsampler,
+    /// What HDR frames go through instead, from the first such frame on.
+    hdr: Option<(ScalerPass, ToneMapper)>,
 }
 
 impl RgbConverter {
@@ -39,11 +42,22 @@ impl RgbConverter {
             size,
             orientation,
             downsampler: BoxDownsampler::default(),
+            hdr: None,
         }
     }
 
     /// Resizes a frame, converts it to RGB, and turns it upright.
     pub fn convert(&mut self, frame: &Video) -> Result<RgbImage> {
+        let (width, height) = self.size;
+        let pixels = match HdrSignal::of(frame) {
+            Some(signal) => self.tone_mapped_pixels(frame, signal)?,
+            None => self.pixels(frame)?,
+        };
+        Ok(RgbImage { width, height, pixels }.oriented(self.orientation))
+    }
+
+    /// Returns the RGB bytes of an ordinary frame.
+    fn pixels(&mut self, frame: &Video) -> Result<Vec<u8>> {
         let (width, height) = self.size;
         let planes = match self.downsampler.downsample(frame, self.size) {
             // At an odd width, pairs of pixels could not have one chroma sample each.
@@ -61,7 +75,25 @@ impl RgbConverter {
         for padded_row in rgb.data(0).chunks(rgb.stride(0)) {
             pixels.extend_from_slice(&padded_row[..width * 3]);
         }
-        Ok(RgbImage { width, height, pixels }.oriented(self.orientation))
+        Ok(pixels)
+    }
+
+    /// Returns the RGB bytes of an HDR frame, which is resized with 16 bits a sample.
+    fn tone_mapped_pixels(&mut self, frame: &Video, signal: HdrSignal) -> Result<Vec<u8>> {
+        let (width, height) = self.size;
+        self.hdr.take_if(|(_, mapper)| mapper.signal != signal);
+        let (to_deep_rgb, mapper) = self.hdr.get_or_insert_with(|| {
+            (ScalerPass::new(Pixel::RGB48LE, self.size), ToneMapper::new(signal))
+        });
+        let rgb = to_deep_rgb.run(&FramePlanes::from_frame(frame))?;
+        let mut pixels = Vec::with_capacity(width * height * 3);
+        for padded_row in rgb.data(0).chunks(rgb.stride(0)) {
+            let samples = padded_row[..width * 6].as_chunks::<2>().0;
+            for pixel in samples.as_chunks::<3>().0 {
+                pixels.extend(mapper.map(pixel.map(u16::from_le_bytes)));
+            }
+        }
+        Ok(pixels)
     }
 }
 
@@ -259,7 +291,7 @@ impl SwsScaler {
         if unsafe { ffi::sws_init_context(context.as_ptr(), null_mut(), null_mut()) } < 0 {
             return Err(VideoError::UnsupportedPixelFormat);
         }
-        if output.format() == Pixel::RGB24 {
+        if matches!(output.format(), Pixel::RGB24 | Pixel::RGB48LE) {
             scaler.set_colour_space();
         }
         Ok(scaler)

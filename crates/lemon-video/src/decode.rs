@@ -38,6 +38,8 @@ pub(crate) struct DecodeJob {
     pub runs: Vec<PacketRun>,
     /// What may be left undecoded within a run.
     pub skip_policy: SkipPolicy,
+    /// Whether the decoder leaves out its deblocking filter.
+    pub skips_deblocking: bool,
     /// The size of the returned images.
     pub size: (usize, usize),
     /// How the stored frames are turned upright.
@@ -87,7 +89,10 @@ impl<'a> DecodeWorker<'a> {
         decoder_threads: usize,
     ) -> Result<Self> {
         let cursor = PacketCursor::open(&job.file, &job.index)?;
-        let decoder = open_decoder(&cursor.demuxer, &job.index, decoder_threads)?;
+        let mut decoder = open_decoder(&cursor.demuxer, &job.index, decoder_threads)?;
+        if job.skips_deblocking {
+            decoder.skip_loop_filter(Discard::All);
+        }
         Ok(Self {
             job,
             events,

@@ -6,17 +6,37 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{Result, VideoError};
 
-/// An open file, with a read position that is independent of every clone's.
+/// Where a video lies: in the whole of a file, or in parts of one, as in DICOM.
+#[derive(Clone, Debug)]
+pub struct VideoFile {
+    /// The file.
+    pub path: PathBuf,
+    /// The offset and the length of each part, in bytes. Joined in this order, they are the video.
+    pub parts: Option<Vec<(u64, u64)>>,
+}
+
+/// A run of a video's bytes that lies in one place of its file.
+struct Extent {
+    /// Its first byte, counted in the video.
+    start: u64,
+    /// The byte after its last, counted in the video.
+    end: u64,
+    /// Its first byte, counted in the file.
+    offset: u64,
+}
+
+/// An open video, with a read position that is independent of every clone's.
 #[derive(Clone)]
 pub(crate) struct SharedFile {
     file: Arc<File>,
-    /// The number of bytes that the file had when it was opened.
+    extents: Arc<[Extent]>,
+    /// The number of bytes that the video had when it was opened.
     pub length: u64,
     position: u64,
     /// See [`Self::fake_further_reads`].
@@ -24,18 +44,26 @@ pub(crate) struct SharedFile {
 }
 
 impl SharedFile {
-    /// Opens a regular file that is not empty.
-    pub fn open(path: &Path) -> Result<Self> {
+    /// Opens a video in a regular file. A part is cut off where the file ends.
+    pub fn open(video: &VideoFile) -> Result<Self> {
         // Opening a named pipe would wait for ever.
-        let metadata = path.metadata()?;
+        let metadata = video.path.metadata()?;
         if !metadata.is_file() {
             return Err(VideoError::NotAFile);
         }
-        if metadata.len() == 0 {
+        let whole_file = [(0, metadata.len())];
+        let mut extents = Vec::new();
+        let mut length = 0;
+        for &(offset, part_length) in video.parts.as_deref().unwrap_or(&whole_file) {
+            let end = length + part_length.min(metadata.len().saturating_sub(offset));
+            extents.push(Extent { start: length, end, offset });
+            length = end;
+        }
+        if length == 0 {
             return Err(VideoError::EmptyFile);
         }
-        let file = Arc::new(File::open(path)?);
-        Ok(Self { file, length: metadata.len(), position: 0, fakes_reads: Arc::default() })
+        let file = Arc::new(File::open(&video.path)?);
+        Ok(Self { file, extents: extents.into(), length, position: 0, fakes_reads: Arc::default() })
     }
 
     /// Returns a reader of the same open file that begins at its start, and whose reads are real.
@@ -53,8 +81,16 @@ impl SharedFile {
     /// Returns exactly `length` real bytes from `position`, and leaves the read position as it is.
     pub fn bytes_at(&self, position: u64, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.file.read_exact_at(&mut bytes, position)?;
+        Self { position, ..self.rewound() }.read_exact(&mut bytes)?;
         Ok(bytes)
+    }
+
+    /// Reads from the read position, at most to the end of the extent in which that lies.
+    fn read_in_extent(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        let number = self.extents.partition_point(|extent| extent.end <= self.position);
+        let Some(extent) = self.extents.get(number) else { return Ok(0) };
+        let count = (buffer.len() as u64).min(extent.end - self.position) as usize;
+        self.file.read_at(&mut buffer[..count], extent.offset + self.position - extent.start)
     }
 }
 
@@ -65,7 +101,7 @@ impl Read for SharedFile {
         let count = if self.fakes_reads.load(Ordering::Relaxed) {
             expected
         } else {
-            self.file.read_at(&mut buffer[..expected], self.position)?
+            self.read_in_extent(&mut buffer[..expected])?
         };
         if count == 0 && expected > 0 {
             return Err(io::Error::other("the file shrank while it was being read"));

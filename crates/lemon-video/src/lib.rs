@@ -19,15 +19,16 @@
 //! 6. `decode`: decodes runs of packets on one thread.
 //! 7. `decode_plan`: turns selected frames into runs of packets.
 //! 8. `convert`: resizes a decoded frame and converts it to RGB.
-//! 9. `cursor`: seeks to a packet by its number.
-//! 10. `index`: the packets, and the frames that they become.
-//! 11. `timestamps`: repairs timestamps.
-//! 12. `damage`: damaged spans, and zeroed regions in packets.
-//! 13. `h264`: corrects what containers say about H.264 packets.
-//! 14. `media_info`: reads the header.
-//! 15. `demux`: opens the container and reads its packets.
-//! 16. `file`: the file as FFmpeg sees it.
-//! 17. `error`: the error types and the limits.
+//! 9. `tone_mapping`: brings HDR pixels to 8-bit BT.709.
+//! 10. `cursor`: seeks to a packet by its number.
+//! 11. `index`: the packets, and the frames that they become.
+//! 12. `timestamps`: repairs timestamps.
+//! 13. `damage`: damaged spans, and zeroed regions in packets.
+//! 14. `h264`: corrects what containers say about H.264 packets.
+//! 15. `media_info`: reads the header.
+//! 16. `demux`: opens the container and reads its packets.
+//! 17. `file`: the file as FFmpeg sees it.
+//! 18. `error`: the error types and the limits.
 
 mod convert;
 mod cursor;
@@ -46,11 +47,13 @@ mod read;
 mod scan;
 mod storyboard;
 mod timestamps;
+mod tone_mapping;
 
 pub use damage::DamagedSpan;
 pub use decode::Frame;
 pub use decode_stream::{DecodeStream, StreamPoll};
 pub use error::{InvalidRead, MAX_FRAMES, MAX_SIDE, Result, VideoError};
+pub use file::VideoFile;
 pub use media_info::{VideoInfo, read_media_info};
 pub use read::{ReadOptions, frames_at, sample_frames, stream_frames};
 pub use scan::{VideoContents, scan_contents};

@@ -1,7 +1,5 @@
 //! Reads what a video's header says: its size, orientation, duration, frame rate and codec.
 
-use std::path::Path;
-
 use ffmpeg_next::ffi::AVFieldOrder::{AV_FIELD_PROGRESSIVE, AV_FIELD_UNKNOWN};
 use ffmpeg_next::ffi::AVPacketSideDataType::AV_PKT_DATA_DISPLAYMATRIX;
 use ffmpeg_next::{Rational, decoder, ffi};
@@ -9,7 +7,7 @@ use lemon_image::Orientation;
 
 use crate::demux::{Demuxer, StreamAnalysis};
 use crate::error::{MAX_SIDE, Result, VideoError};
-use crate::file::SharedFile;
+use crate::file::{SharedFile, VideoFile};
 
 /// The frame rate of a stream that states none.
 const DEFAULT_FPS: f64 = 25.0;
@@ -36,8 +34,8 @@ pub struct VideoInfo {
 }
 
 /// Reads the media info of a file.
-pub fn read_media_info(path: &Path) -> Result<VideoInfo> {
-    let demuxer = Demuxer::open(&SharedFile::open(path)?, StreamAnalysis::Full)?;
+pub fn read_media_info(video_file: &VideoFile) -> Result<VideoInfo> {
+    let demuxer = Demuxer::open(&SharedFile::open(video_file)?, StreamAnalysis::Full)?;
     VideoInfo::from_demuxer(&demuxer)
 }
 

@@ -1,7 +1,6 @@
 //! Defines the public readers. Each checks its arguments, indexes the file, selects frames and
 //! decodes.
 
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use crate::damage::DamagedSpan;
@@ -10,11 +9,14 @@ use crate::decode_plan::{SkipPolicy, plan_runs};
 use crate::decode_stream::DecodeStream;
 use crate::demux::{Demuxer, StreamAnalysis};
 use crate::error::{InvalidRead, MAX_FRAMES, MAX_SIDE, Result, VideoError};
-use crate::file::SharedFile;
+use crate::file::{SharedFile, VideoFile};
 use crate::frame_selection::{TIME_EPSILON, select_all_frames, select_frames};
 use crate::index::VideoIndex;
 use crate::media_info::VideoInfo;
 use crate::scan::index_video;
+
+/// The packets in the longest GOP that may be decoded without deblocking.
+const MAX_GOP_WITHOUT_DEBLOCKING: usize = 64;
 
 /// The settings that all readers have in common.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,6 +28,10 @@ pub struct ReadOptions {
     pub tolerance: f64,
     /// The number of threads. By default it is one for each core, or fewer if the frames are large.
     pub threads: Option<usize>,
+    /// Whether to leave out H.264's deblocking filter, whose work shrinking mostly hides.
+    ///
+    /// The error grows until the next keyframe, so a video with long GOPs is deblocked anyway.
+    pub skip_deblocking: bool,
 }
 
 impl ReadOptions {
@@ -48,7 +54,7 @@ impl ReadOptions {
 
 /// Starts reading `fps` frames per second, from the first frame on.
 pub fn sample_frames(
-    path: &Path,
+    video_file: &VideoFile,
     fps: f64,
     options: &ReadOptions,
     stop: &AtomicBool,
@@ -56,7 +62,7 @@ pub fn sample_frames(
     if fps <= 0.0 || !fps.is_finite() {
         return Err(InvalidRead::FpsOutOfRange(fps).into());
     }
-    let video = IndexedVideo::open(path, options, stop)?;
+    let video = IndexedVideo::open(video_file, options, stop)?;
     let duration = video.index.duration;
     let count = ((duration - TIME_EPSILON) * fps).ceil().max(1.0);
     if count > MAX_FRAMES as f64 {
@@ -71,7 +77,7 @@ pub fn sample_frames(
 
 /// Starts reading one frame for each of the ascending `times`.
 pub fn stream_frames(
-    path: &Path,
+    video_file: &VideoFile,
     times: &[f64],
     options: &ReadOptions,
     stop: &AtomicBool,
@@ -79,14 +85,14 @@ pub fn stream_frames(
     if !times.is_sorted() {
         return Err(InvalidRead::TimesNotAscending.into());
     }
-    IndexedVideo::open(path, options, stop)?.decode_at(times)
+    IndexedVideo::open(video_file, options, stop)?.decode_at(times)
 }
 
 /// Reads one frame for each of `times`, in the order given, and returns them with the damage met.
 ///
 /// It fails if one of those frames is lost.
 pub fn frames_at(
-    path: &Path,
+    video_file: &VideoFile,
     times: &[f64],
     options: &ReadOptions,
     stop: &AtomicBool,
@@ -94,7 +100,7 @@ pub fn frames_at(
     let mut positions: Vec<_> = (0..times.len()).collect();
     positions.sort_by(|&a, &b| times[a].total_cmp(&times[b]));
     let ascending_times: Vec<_> = positions.iter().map(|&position| times[position]).collect();
-    let mut stream = IndexedVideo::open(path, options, stop)?.decode_at(&ascending_times)?;
+    let mut stream = IndexedVideo::open(video_file, options, stop)?.decode_at(&ascending_times)?;
 
     let mut frames = Vec::with_capacity(times.len());
     for (position, outcome) in positions.into_iter().zip(stream.collect_remaining(stop)?) {
@@ -118,9 +124,9 @@ pub(crate) struct IndexedVideo {
 
 impl IndexedVideo {
     /// Checks the options, opens the file and indexes it.
-    pub fn open(path: &Path, options: &ReadOptions, stop: &AtomicBool) -> Result<Self> {
+    pub fn open(video_file: &VideoFile, options: &ReadOptions, stop: &AtomicBool) -> Result<Self> {
         options.check()?;
-        let file = SharedFile::open(path)?;
+        let file = SharedFile::open(video_file)?;
         // Only the default size depends on the pixel aspect ratio.
         let analysis = match options.size {
             Some(_) => StreamAnalysis::Minimal,
@@ -149,7 +155,10 @@ impl IndexedVideo {
     /// Starts decoding the frames with the ascending numbers `selected`.
     pub fn decode(self, selected: &[usize]) -> DecodeStream {
         let Self { file, info, index, skip_policy, options } = self;
+        let mut gops = index.packets.split(|packet| packet.is_keyframe);
+        let has_short_gops = gops.all(|gop| gop.len() < MAX_GOP_WITHOUT_DEBLOCKING);
         let job = DecodeJob {
+            skips_deblocking: options.skip_deblocking && info.codec == "h264" && has_short_gops,
             runs: plan_runs(&index, selected, skip_policy),
             size: options.size.unwrap_or((info.width, info.height)),
             orientation: info.orientation,

@@ -1,7 +1,6 @@
 //! Lists a file's packets without decoding any, and finds where some are broken or missing.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ffmpeg_next::{Packet, ffi};
@@ -9,7 +8,7 @@ use ffmpeg_next::{Packet, ffi};
 use crate::damage::{DamagedSpan, has_zeroed_region, merge_spans};
 use crate::demux::{Demuxer, PacketEntry, StreamAnalysis};
 use crate::error::{Result, VideoError};
-use crate::file::SharedFile;
+use crate::file::{SharedFile, VideoFile};
 use crate::h264::H264Parser;
 use crate::index::VideoIndex;
 use crate::media_info::VideoInfo;
@@ -38,8 +37,8 @@ pub struct VideoContents {
 }
 
 /// Reads every packet of a video, decodes none, and summarises them.
-pub fn scan_contents(path: &Path, stop: &AtomicBool) -> Result<VideoContents> {
-    let demuxer = Demuxer::open(&SharedFile::open(path)?, StreamAnalysis::Minimal)?;
+pub fn scan_contents(video_file: &VideoFile, stop: &AtomicBool) -> Result<VideoContents> {
+    let demuxer = Demuxer::open(&SharedFile::open(video_file)?, StreamAnalysis::Minimal)?;
     let fps = VideoInfo::from_demuxer(&demuxer)?.fps;
     let index = index_from_packets(demuxer, fps, stop)?;
     Ok(VideoContents {

@@ -1,12 +1,12 @@
 //! Makes a storyboard: one image of evenly spaced frames, like those by which LEMON screens videos.
 
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use lemon_image::RgbImage;
 
 use crate::damage::DamagedSpan;
 use crate::error::{InvalidRead, MAX_SIDE, Result, VideoError};
+use crate::file::VideoFile;
 use crate::frame_selection::select_all_frames;
 use crate::index::VideoIndex;
 use crate::read::{IndexedVideo, ReadOptions};
@@ -20,7 +20,7 @@ const MAX_SHIFT_FRACTION: f64 = 0.45;
 /// decode. A tile whose frame is lost stays black. The damage that was met is returned with the
 /// image.
 pub fn storyboard(
-    path: &Path,
+    video_file: &VideoFile,
     grid: (usize, usize),
     size: (usize, usize),
     exact: bool,
@@ -34,8 +34,9 @@ pub fn storyboard(
         return Err(InvalidRead::GridDoesNotFit { grid, size }.into());
     }
     let (tile_width, tile_height) = (width / columns, height / rows);
-    let options = ReadOptions { size: Some((tile_width, tile_height)), tolerance: 0.0, threads };
-    let video = IndexedVideo::open(path, &options, stop)?;
+    let size = Some((tile_width, tile_height));
+    let options = ReadOptions { size, threads, ..ReadOptions::default() };
+    let video = IndexedVideo::open(video_file, &options, stop)?;
     let selected = select_tile_frames(&video.index, columns * rows, exact);
 
     let mut stream = video.decode(&selected);
