@@ -22,6 +22,13 @@ def clips(folder, *names):
     return ids
 
 
+def cut_into_pieces(folder, pattern, count=3, first=0):
+    """Write one recording as clips whose names have the numbers from 1 on, and return their ids."""
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / pattern.format(number + 1) for number in range(count)]
+    return [content_key(numbered(path, count=30, first=first + 30 * number)) for number, path in enumerate(paths)]
+
+
 def curate(inputs, output, changes=(), **options):
     """Curate with the light settings and these changes to them."""
     return lemonkit.curate(inputs, output, lemonkit.load_recipe(settings=SETTINGS | dict(changes)), **options)

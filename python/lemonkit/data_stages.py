@@ -3,16 +3,19 @@
 They import torch only when a model has to run.
 """
 
+import itertools
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from lemonkit._io.files import AnyPath
+from lemonkit._io.folders import EXPORT_MANIFEST
 from lemonkit._io.progress import notice
 from lemonkit._nn.devices import choose_device, world_size
 from lemonkit.curation import (
     Export,
-    Exporter,
     ImageExporter,
     Inspection,
     VideoExporter,
@@ -21,7 +24,10 @@ from lemonkit.curation import (
     inspect_archive,
     withdraw_cases,
 )
-from lemonkit.curation.export.folder import update_exports
+from lemonkit.curation.export.datasets import export_dataset
+from lemonkit.curation.export.folder import update_export
+from lemonkit.curation.export.subset import Subset, choose_subset
+from lemonkit.curation.export.videos import ClipExporter
 from lemonkit.dataset import Dataset, has_sources, migrate_dataset, open_dataset, stored_settings
 from lemonkit.errors import LemonError
 from lemonkit.plugins.filters import Filter, RegionFilter
@@ -62,7 +68,7 @@ def curate(
         inputs: Videos, images, or folders of them. With none, the data set is brought up to date and repaired.
         output: The folder of the data set, which is made if it does not exist.
         recipe: The settings. With none, a data set that exists keeps those that it has.
-        table: A CSV file that gives files their cases, titles and procedures.
+        table: A CSV, Excel or JSON file that gives files their cases, titles, procedures and other columns.
         case_pattern: A regular expression that finds a case's name in a path.
     """
     if world_size() > 1:
@@ -81,16 +87,30 @@ def export(
     *,
     images: AnyPath | None = None,
     videos: AnyPath | None = None,
+    as_dataset: AnyPath | None = None,
+    cases: str | Sequence[str] = (),
+    where: Mapping[str, str | Sequence[str]] | None = None,
+    selected: bool = False,
+    frames: AnyPath | None = None,
+    clip_seconds: float = 5.0,
+    waive_consent: bool = False,
     every: int = 3,
     include_unmasked: bool = False,
     device: str = "auto",
 ) -> list[Export]:
-    """Export a data set's kept frames as images, or its videos trimmed and masked, or both.
+    """Export a data set, or the part of it that meets all conditions, each time with its record and checksums.
 
     Args:
         dataset: The folder of the data set.
-        images: A folder for every kept frame.
-        videos: A folder for the videos.
+        images: A folder for the frames, as JPEG files.
+        videos: A folder for the videos, trimmed and masked. With `selected` or `frames`, it gets clips.
+        as_dataset: A folder for a data set that trains elsewhere.
+        cases: Only these cases, each by its name, or by the path or the id of one of its videos.
+        where: Only the files that have this value, or one of these, in each of these columns of the user's tables.
+        selected: Only the frames that are selected for training.
+        frames: Only the frames that this table lists by `video` and `time`.
+        clip_seconds: How far a clip reaches before and after its frame.
+        waive_consent: Export although `where` leaves out a column that looks like consent. The record says so.
         every: The filters check every n-th frame of an exported video.
         include_unmasked: Also export videos that one of the data set's filters has never seen, or should see again
             and cannot be created here.
@@ -98,18 +118,30 @@ def export(
     """
     if every < 1:
         raise LemonError("every must be at least 1")
-    if not images and not videos:
-        raise LemonError("name a folder with --images or --videos")
-    if images and videos and Path(images).resolve() == Path(videos).resolve():
-        raise LemonError(f"{images}: images and videos each need a separate folder")
+    if not 0 < clip_seconds < math.inf:
+        raise LemonError("clip_seconds must be above 0")
+    folders = [Path(folder) for folder in (images, videos, as_dataset) if folder]
+    _check_export_folders(folders, Path(dataset))
 
     curated = open_dataset(dataset)
-    exporters: dict[Path, Exporter] = {}
-    if images:
-        exporters[Path(images)] = _image_exporter(curated, device)
+    conditions = {column: _as_texts(values) for column, values in (where or {}).items()}
+    frame_list = None if frames is None else Path(frames)
+    subset = choose_subset(curated, _as_texts(cases), conditions, selected, frame_list, waive_consent)
+    # An earlier export is emptied, since its last patient may have taken back their consent.
+    is_update = any((folder / EXPORT_MANIFEST).exists() for folder in folders)
+    if not subset.videos and not is_update and (cases or conditions):
+        raise LemonError(f"{dataset}: no kept frame meets all conditions")
+
+    jobs = []
+    image_exporter = _image_exporter(curated, subset, device) if images or as_dataset else None
+    if images and image_exporter:
+        jobs.append(partial(update_export, Path(images), image_exporter, include_unmasked))
     if videos:
-        exporters[Path(videos)] = _video_exporter(curated, device, every)
-    return update_exports(curated, exporters, include_unmasked)
+        video_exporter = _video_exporter(curated, subset, device, every, clip_seconds)
+        jobs.append(partial(update_export, Path(videos), video_exporter, include_unmasked))
+    if as_dataset and image_exporter:
+        jobs.append(partial(export_dataset, curated, Path(as_dataset), subset, image_exporter, include_unmasked))
+    return _run_all(jobs)
 
 
 def withdraw(
@@ -123,9 +155,7 @@ def withdraw(
         runs: Runs to check for training on the case, besides those that the data set knows of.
         dry_run: Report what would be deleted, and delete nothing.
     """
-    cases = case if isinstance(case, list | tuple) else [case]
-    names = [str(name) for name in cases]
-    return withdraw_cases(Path(dataset), names, [Path(folder) for folder in runs], dry_run)
+    return withdraw_cases(Path(dataset), _as_texts(case), [Path(folder) for folder in runs], dry_run)
 
 
 def migrate(dataset: AnyPath) -> None:
@@ -144,7 +174,38 @@ def as_paths(inputs: AnyPath | Sequence[AnyPath]) -> list[Path]:
     return [Path(path) for path in inputs]
 
 
-def _image_exporter(dataset: Dataset, device: str) -> ImageExporter:
+def _as_texts(values: object) -> list[str]:
+    """Return one value, or several, as a list of texts."""
+    return [str(value) for value in values] if isinstance(values, list | tuple | set) else [str(values)]
+
+
+def _check_export_folders(folders: Sequence[Path], dataset: Path) -> None:
+    """Refuse folders of which one lies in another, which would hand over, or delete, more than is meant."""
+    if not folders:
+        raise LemonError("name a folder with --images, --videos or --dataset")
+    for first, second in itertools.permutations(folders, 2):
+        if first.resolve().is_relative_to(second.resolve()):
+            raise LemonError(f"{first}: images, videos and a data set each need a separate folder")
+    for folder in folders:
+        if dataset.resolve().is_relative_to(folder.resolve()):
+            raise LemonError(f"{folder}: holds the data set itself; choose a new folder")
+
+
+def _run_all(jobs: Sequence[Callable[[], Export]]) -> list[Export]:
+    """Run every export, so that one's failure leaves no withdrawn case in another."""
+    exports = []
+    failures = []
+    for job in jobs:
+        try:
+            exports.append(job())
+        except LemonError as error:
+            failures.append(error)
+    if failures:
+        raise LemonError(". ".join(map(str, failures)))
+    return exports
+
+
+def _image_exporter(dataset: Dataset, subset: Subset, device: str) -> ImageExporter:
     """Return an exporter with the data set's region filters. Its JPEGs are masked, so it can do without some."""
     settings = stored_settings(dataset.path)
     region_filters = []
@@ -158,12 +219,14 @@ def _image_exporter(dataset: Dataset, device: str) -> ImageExporter:
             continue
         if isinstance(component, RegionFilter):
             region_filters.append(component.on(choose_device(device)))
-    return ImageExporter(dataset, region_filters, unavailable)
+    return ImageExporter(dataset, subset, region_filters, unavailable)
 
 
-def _video_exporter(dataset: Dataset, device: str, every: int) -> VideoExporter:
+def _video_exporter(dataset: Dataset, subset: Subset, device: str, every: int, clip_seconds: float) -> VideoExporter:
     """Return an exporter with all of the data set's filters, since it shows frames that none of them has seen."""
     if not has_sources(dataset.path):
         raise LemonError(f"{dataset.path}: videos are exported from their files, which only its private folder names")
     recipe = load_curation_recipe(settings=stored_settings(dataset.path), device=device)
-    return VideoExporter(dataset, recipe.curation(), recipe.device, every)
+    if subset.is_of_frames:
+        return ClipExporter(dataset, subset, recipe.curation(), recipe.device, every, clip_seconds)
+    return VideoExporter(dataset, subset, recipe.curation(), recipe.device, every)

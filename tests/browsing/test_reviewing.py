@@ -1,9 +1,11 @@
 """The review page in headless Chromium, against a server that each test starts on loopback."""
 
+import datetime
 import http.server
 import json
 import os
 import queue
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -15,11 +17,12 @@ from playwright.sync_api import expect, sync_playwright
 from scipy.stats import beta
 
 import lemonkit
+from clips import numbered
 from commands import error_of, files_of, lemon
 from lemonkit._io.hashing import content_key
 from lemonkit.browsing import server
 from lemonkit.dataset import Verdict
-from small_data_sets import curate
+from small_data_sets import FRAMES, curate, cut_into_pieces
 
 pytestmark = pytest.mark.slow
 
@@ -106,6 +109,43 @@ def keep_frames_of_video_a(page):
     expect(page.locator("#outcome")).to_have_text("Kept by you")
     press(page, "ArrowRight", "s", "Shift+ArrowRight", "k")  # this jumps over the frames from outside the body
     expect(page.locator("#message")).to_contain_text("Only the frames that you have seen")
+
+
+def test_a_grid_audits_fifty_frames_and_the_list_follows_cases_and_pieces(browser, opened_links, tmp_path):
+    cut_into_pieces(tmp_path / "in/patient_10", "CH{:03d}.mp4", count=10)
+    numbered(tmp_path / "in/patient_9.mp4", count=30, first=500)
+    data = curate(tmp_path / "in", tmp_path / "data", case_pattern=r"patient_(\d+)")
+    page = browser.new_page(viewport={"width": 1300, "height": 720})
+    script_errors = []
+    page.on("pageerror", lambda error: script_errors.append(error))
+
+    with running(lambda: lemonkit.review(data.path, reviewer="Dr SMITH"), opened_links) as (link, review):
+        page.goto(link)
+        pieces = [re.compile(f"CH{number:03d}.mp4.* piece {number} ") for number in range(1, 11)]
+        expect(page.locator("#videos li")).to_have_text(["Case 9", re.compile("patient_9"), "Case 10", *pieces])
+        page.get_by_text("CH001.mp4").click()
+        press(page, *["ArrowRight"] * (FRAMES + 1))
+        expect(page.locator("#videos .current")).to_contain_text("CH002.mp4")
+        expect(page.locator("#details")).to_contain_text(f"frame 2 of {FRAMES}")
+
+        press(page, "4", "r")  # in the grid, "r" must not reject a frame that is out of view
+        expect(page.locator("#tiles img")).to_have_count(50)
+        expect(page.locator("#tiles img").last).to_be_in_viewport()
+        page.locator("#tiles button").nth(3).click()
+        press(page, "c")
+        expect(page.locator("#progress")).to_contain_text("1 missed in 50")
+        expect(page.locator("#tiles img")).to_have_count(11 * FRAMES - 50)
+
+    assert not script_errors
+    assert review.result().counts()["kept"] == 11 * FRAMES - 1
+    result = lemon("curate", "-o", data.path, "--json")
+    audit = json.loads(result.stdout)["audit"]
+    assert (audit["checked"], audit["misses"], audit["dates"]) == (50, 1, [datetime.date.today().isoformat()])
+    assert audit["high"] == pytest.approx(beta.ppf(0.975, 2, 49))
+    assert "Audit: 1 missed in 50 frames" in lemon("curate", "-o", data.path).stdout
+    [reviewer] = audit["reviewers"]
+    assert reviewer in (data.path / "report.html").read_text()
+    assert not any(b"SMITH" in content for content in files_of(data.path).values())
 
 
 def test_a_review_by_keyboard_and_mouse(browser, opened_links, videos, copy, tmp_path):

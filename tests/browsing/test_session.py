@@ -12,7 +12,7 @@ from lemonkit.browsing.session import ReviewSession, VerdictRequest
 
 @pytest.fixture
 def session(small_copy):
-    return ReviewSession(lemonkit.open_dataset(small_copy))
+    return ReviewSession(lemonkit.open_dataset(small_copy), "SMITH")
 
 
 def position_of(dataset, row):

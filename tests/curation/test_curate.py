@@ -16,6 +16,7 @@ from commands import error_of, files_of, lemon
 from lemonkit._io.files import LOCK_FILE
 from lemonkit._io.hashing import content_key
 from lemonkit.builtin.filters.deidentify.text import Text
+from lemonkit.curation import attempts
 from lemonkit.curation import curate as stages
 from lemonkit.curation.executors import checks
 from lemonkit.curation.executors.base import TaskAbandonedError
@@ -89,7 +90,7 @@ def test_a_video_goes_through_its_steps_again_only_after_a_change(inputs, expect
     arguments = ["curate", *inputs, "-o", output, *LIGHT]
     lemon(*arguments)
     with monkeypatch.context() as patch:
-        patch.setattr(stages, "process_video", lambda *_, **__: pytest.fail("a video was processed"))
+        patch.setattr(attempts, "process_video", lambda *_, **__: pytest.fail("a video was processed"))
         assert "up to date" in lemon(*arguments).stderr
 
     shutil.rmtree(next(output.glob("videos/*/frames-*")))
@@ -137,7 +138,9 @@ def test_a_newer_filter_masks_a_video_again_once_its_file_is_back(inputs, tmp_pa
     lemonkit.export(output, videos=export, every=50)
     second_export = files_of(export)
     assert b'"outdated_filters": [\n        "text"' in second_export.pop(Path("export.json"))
-    assert len(second_export) == 2
+    assert b"Earlier masks from: text" in second_export.pop(Path("report.html"))
+    del second_export[Path("report.json")], second_export[Path("SHA256SUMS")]
+    assert len(second_export) == 3
     assert second_export.items() < first_export.items()
 
     (tmp_path / "away").rename(recording)
@@ -182,14 +185,14 @@ def test_a_file_whose_hashing_is_abandoned_is_set_aside(inputs, output, monkeypa
 @pytest.mark.slow
 def test_a_video_is_curated_from_its_copy_if_its_first_file_fails(inputs, tmp_path, output, monkeypatch):
     copies = [shutil.copy(inputs[0], tmp_path / name) for name in ("first.mp4", "second.mp4")]
-    process_video = stages.process_video
+    process_video = attempts.process_video
 
     def fail_on_the_first(source, *arguments, **options):
         if source.path.name == "first.mp4":
             raise VideoSkippedError("it cannot be read")
         return process_video(source, *arguments, **options)
 
-    monkeypatch.setattr(stages, "process_video", fail_on_the_first)
+    monkeypatch.setattr(attempts, "process_video", fail_on_the_first)
     assert curate(copies, output).counts()["kept"] == FRAMES
     assert errors_by_name(output) == {"first.mp4": "it cannot be read", "second.mp4": None}
 
@@ -199,12 +202,12 @@ def test_a_rejected_video_that_fails_moves_to_the_private_folder(inputs, tmp_pat
     rejected = content_key(inputs[0])
     with curate(inputs[:2], output).review.edit(rejected) as verdicts:
         verdicts.append(Verdict(action="reject"))
-    monkeypatch.setattr(stages, "process_video", mock.Mock(side_effect=VideoSkippedError("it cannot be read")))
+    monkeypatch.setattr(attempts, "process_video", mock.Mock(side_effect=VideoSkippedError("it cannot be read")))
     lemonkit.apply_verdicts(output)
     assert [shard.parts[-3] for shard in output.rglob("*.tar")] == [content_key(inputs[1])]
     assert [shard.parts[-3] for shard in tmp_path.glob("dataset.private/**/*.tar")] == [rejected]
 
 
 def test_an_archive_in_which_every_video_fails_is_refused(inputs, output, monkeypatch):
-    monkeypatch.setattr(stages, "process_video", mock.Mock(side_effect=VideoSkippedError("it cannot be read")))
+    monkeypatch.setattr(attempts, "process_video", mock.Mock(side_effect=VideoSkippedError("it cannot be read")))
     assert "no video could be read" in error_of("curate", inputs[0], "-o", output, *LIGHT)

@@ -72,7 +72,7 @@ def test_near_duplicates_point_at_a_similar_kept_frame(dataset):
     for row in duplicates:
         original = frames[row]["duplicate_of"]
         assert frames[original]["reason"] in ("selected", "not-sampled")
-        assert embeddings[row] @ embeddings[original] > 0.949
+        assert embeddings[row] @ embeddings[original] > dataset.recipe["select"]["duplicate_threshold"] - 0.001
 
 
 @pytest.mark.usefixtures("no_models", "no_decoding")

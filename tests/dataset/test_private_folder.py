@@ -47,7 +47,7 @@ def test_no_command_writes_a_name_outside_the_private_folder(videos, copy, tmp_p
     settings = tiny({"filter.inside.weights": str(weights), "evaluate.frame_pairs": 4}, steps=1)
     lemon("run", videos, "-o", tmp_path, "--table", table, "--ignore-column", "Surgeon", *as_options(settings))
     pretrain(copy, inputs / "run", steps=1)
-    session = ReviewSession(lemonkit.open_dataset(copy))
+    session = ReviewSession(lemonkit.open_dataset(copy), "SMITH")
     session.add_verdict(0, VerdictRequest(action="label", procedures="Colonoscopy of SMITH"))
     lemon("review", copy, "--apply")
     lemon("export", copy, "--images", tmp_path / "images", "--videos", tmp_path / "clips", "--every", 50)

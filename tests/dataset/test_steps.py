@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from lemonkit._io.images import as_boxes
+from lemonkit.dataset.masks import VideoMasks
 from lemonkit.dataset.results import FrameSpec
 from lemonkit.dataset.steps import StepCache, StepKeys
 
 VIDEO = "0123456789abcdef"
-MASK = np.ones((4, 6), bool)
+MASK = VideoMasks([np.ones((4, 6), bool)])
 FRAME = FrameSpec(0, 0.0, as_boxes([]), as_boxes([]))
 RECORD = {"name": "new", "package": "a plugin", "version": "1", "options": {}}
 KEYS = StepKeys(
@@ -40,6 +41,7 @@ def all_keys(keys):
     ("change", "affected"),
     [
         ({"short_side": 240}, {"screening", "analysis", "pixels"}),
+        ({"keeps_both_eyes": True}, {"screening", "analysis", "pixels"}),
         ({"video_readers": [RECORD]}, {"screening", "analysis", "pixels"}),
         ({"embedder": RECORD}, {"screening", "analysis"}),
         ({"screening_filters": [RECORD]}, {"screening"}),

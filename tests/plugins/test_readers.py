@@ -93,7 +93,7 @@ def test_stored_options_find_a_reader_that_is_not_installed():
     name = NpyReader().name
     first, *built_in = installed_readers({name: {"fps": 3}})
     assert (type(first), first.fps) == (NpyReader, 3)
-    assert [reader.name for reader in built_in] == ["image", "video"]
+    assert [reader.name for reader in built_in] == ["dicom-frames", "dicom-video", "image", "video"]
 
 
 class Greedy(NpyReader):

@@ -81,7 +81,7 @@ def test_a_list_is_downloaded_resumed_and_its_losses_recorded(site, tmp_path):
     assert json.loads(lemon(*command).stdout)["downloaded"] == ["-a_1", "busy"]
     assert {name for name, _ in site.requests} == {"busy"}
     assert ("busy", "bytes=1000-") in site.requests
-    rows = read_table(output / "videos.json")
+    rows = read_table(output / "videos.json").rows
     assert [(output / row.path).read_bytes() for row in rows] == [site.clip, site.clip]
     assert [row.fields["procedures"] for row in rows] == [["colectomy"], ["colectomy"]]
 
@@ -89,7 +89,7 @@ def test_a_list_is_downloaded_resumed_and_its_losses_recorded(site, tmp_path):
 @pytest.mark.slow
 def test_search_words_find_videos_with_their_titles(site, tmp_path):
     lemon("collect", "-o", tmp_path / "out", "--search", "lap & chole", *site.options)
-    [row] = read_table(tmp_path / "out/videos.json")
+    [row] = read_table(tmp_path / "out/videos.json").rows
     assert (tmp_path / "out" / row.path).read_bytes() == site.clip
     assert row.fields == {"title": "lap and chole video"}
 

@@ -1,6 +1,5 @@
 """Tunes how this process manages memory, for commands that make and drop many frames."""
 
-import atexit
 import ctypes
 import gc
 import platform
@@ -17,7 +16,6 @@ def keep_freed_memory() -> None:
     Otherwise each page of a frame faults anew, and the collector slows the import of torch.
     """
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)  # or the last collection would go through all of torch
     if platform.libc_ver()[0] != "glibc":
         return
     libc = ctypes.CDLL(None)

@@ -15,6 +15,7 @@ from lemonkit.errors import LemonError
 
 Result = TypeVar("Result")
 Damage = list[tuple[float, float]]  # spans, in seconds, that are lost or may be garbled
+VideoFile = Path | lc.FileParts
 FrameFunction = Callable[..., lc.FrameIterator]
 
 DECODER_TIMEOUT_VARIABLE = "LEMON_DECODER_PATIENCE"
@@ -51,19 +52,19 @@ class FrameStream(Iterator[lc.Frame]):
         return next(self._frames)
 
 
-def call_decoder(function: Callable[..., Result], path: Path, *arguments: Any) -> Result:
+def call_decoder(function: Callable[..., Result], path: VideoFile, *arguments: Any) -> Result:
     """Call one of lemon_core's functions of a video file in a subprocess. Raises UnusableFileError."""
-    with _borrow_decoder(path) as (decoder, timeout):
-        return decoder.call(function, path.absolute(), *arguments, timeout=timeout)
+    with _borrow_decoder(Path(path)) as (decoder, timeout):
+        return decoder.call(function, _absolute(path), *arguments, timeout=timeout)
 
 
-def stream_from_decoder(function: FrameFunction, path: Path, *arguments: Any) -> FrameStream:
+def stream_from_decoder(function: FrameFunction, path: VideoFile, *arguments: Any) -> FrameStream:
     """Do as `call_decoder`, for a function that returns frames. Dropping the stream frees the subprocess."""
     damage: Damage = []
 
     def planned_count_then_frames() -> Iterator[Any]:
-        with _borrow_decoder(path) as (decoder, timeout):
-            yield decoder.call(_open_iterator, function, path.absolute(), *arguments, timeout=timeout)
+        with _borrow_decoder(Path(path)) as (decoder, timeout):
+            yield decoder.call(_open_iterator, function, _absolute(path), *arguments, timeout=timeout)
             while frame := decoder.call(_next_frame, timeout=timeout):
                 yield frame
             damage.extend(decoder.call(_close_iterator, timeout=timeout))
@@ -73,14 +74,14 @@ def stream_from_decoder(function: FrameFunction, path: Path, *arguments: Any) ->
     return FrameStream(responses, planned, damage)
 
 
-def stream_in_process(function: FrameFunction, path: Path, *arguments: Any) -> FrameStream:
+def stream_in_process(function: FrameFunction, path: VideoFile, *arguments: Any) -> FrameStream:
     """Do as `stream_from_decoder` in this process, which saves memory and does not survive a crash."""
     damage: Damage = []
-    with _video_errors(path):
+    with _video_errors(Path(path)):
         iterator = function(path, *arguments)
 
     def frames() -> Iterator[lc.Frame]:
-        with _video_errors(path):
+        with _video_errors(Path(path)):
             yield from iterator
         damage.extend(iterator.damage)
 
@@ -99,6 +100,13 @@ def describe_damage(damage: Damage) -> str:
     if len(damage) > MAX_SPANS_SHOWN:
         return f"damaged at {spans}, and {len(damage) - MAX_SPANS_SHOWN} more"
     return f"damaged at {spans}"
+
+
+def _absolute(file: VideoFile) -> VideoFile:
+    """Return a file under a path that holds in the decoder's process, whose working folder may be another."""
+    if isinstance(file, lc.FileParts):
+        return lc.FileParts(Path(file).absolute(), file.parts)
+    return file.absolute()
 
 
 @contextmanager

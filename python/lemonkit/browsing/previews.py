@@ -9,6 +9,7 @@ from lemonkit._io.images import RGBImage, encode_jpeg
 from lemonkit._io.progress import escape_unprintable
 from lemonkit.curation.ingest.sources import is_unchanged, open_source
 from lemonkit.curation.video.render import FrameRenderer
+from lemonkit.curation.video.stereo import one_eye_of
 from lemonkit.dataset import Dataset, SourceStatus, previous_settings, read_sources
 from lemonkit.errors import LemonError
 from lemonkit.plugins.media import MediaFile, installed_readers
@@ -35,10 +36,21 @@ class Previews:
             return ""
         return escape_unprintable(source.title or source.path.name)
 
+    def path(self, video: int) -> str:
+        """Return the path of a video's file. It is empty without the private folder."""
+        source = self._sources[video]
+        return "" if source is None else str(source.path)
+
+    def case(self, video: int) -> str:
+        """Return the name of a video's case, or an empty text if it has none."""
+        source = self._sources[video]
+        return escape_unprintable(source.case) if source and source.case else ""
+
     def frame(self, video: int, row: int) -> bytes:
         """Return the JPEG of a whole frame, tinted outside the video's mask. Without its file, a kept one is shown."""
-        renderer = FrameRenderer(self._dataset.mask(video), JPEG_QUALITY)
-        image = self._decode(video, self._dataset.frames["time"][row].as_py())
+        time = self._dataset.frames["time"][row].as_py()
+        renderer = FrameRenderer(self._dataset.mask(video, time), JPEG_QUALITY)
+        image = self._decode(video, time)
         if image is None:
             if not self._dataset.frames["kept"][row].as_py():
                 raise LemonError(SourceStatus.GONE)
@@ -66,7 +78,8 @@ class Previews:
         source = self._sources[video]
         if source is None:
             raise UnusableFileError(SourceStatus.GONE)
-        return open_source(source, self._readers, self._dataset.recipe["short_side"])
+        file = open_source(source, self._readers, self._dataset.recipe["short_side"])
+        return one_eye_of(file, self._dataset.videos["stereo"][video].as_py())
 
     @cached_property
     def _readers(self) -> list[Reader]:

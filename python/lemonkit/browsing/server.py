@@ -13,7 +13,7 @@ import flask
 from werkzeug.serving import make_server
 
 from lemonkit._io.progress import notice
-from lemonkit.browsing.session import ReviewSession, VerdictRequest
+from lemonkit.browsing.session import GridRequest, ReviewSession, VerdictRequest
 from lemonkit.dataset import Dataset
 from lemonkit.errors import LemonError
 
@@ -29,7 +29,7 @@ SECURITY_HEADERS = {
 }
 
 
-def serve_review(dataset: Dataset, port: int, open_browser: bool) -> None:
+def serve_review(dataset: Dataset, port: int, open_browser: bool, reviewer: str) -> None:
     """Serve a data set's review page until the reviewer finishes, or presses Ctrl-C. Port 0 is any free one."""
 
     def stop_serving() -> None:
@@ -38,7 +38,7 @@ def serve_review(dataset: Dataset, port: int, open_browser: bool) -> None:
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     token = secrets.token_urlsafe(24)
-    app = create_app(ReviewSession(dataset), token, on_finish=stop_serving)
+    app = create_app(ReviewSession(dataset, reviewer), token, on_finish=stop_serving)
     try:
         listener = socket.create_server((HOST, port))
     except OSError as error:
@@ -82,6 +82,14 @@ def create_app(session: ReviewSession, token: str, on_finish: Callable[[], None]
     @api.post("/videos/<int:video>/verdicts")
     def add_verdict(video: int) -> dict[str, Any]:
         return session.add_verdict(video, VerdictRequest.parse(flask.request.get_json()))
+
+    @api.get("/videos/<int:video>/stored/<int:frame>")
+    def stored_image(video: int, frame: int) -> flask.Response:
+        return flask.Response(session.stored_image(video, frame), mimetype="image/jpeg")
+
+    @api.post("/audit")
+    def add_grid_verdicts() -> dict[str, Any]:
+        return session.add_grid_verdicts(GridRequest.parse(flask.request.get_json()))
 
     @api.post("/finish")
     def finish() -> flask.Response:

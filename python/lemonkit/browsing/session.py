@@ -3,14 +3,15 @@
 A video goes by its number, which is its row in the videos table, and a frame by its index within the video.
 """
 
+import datetime
 from typing import Any
 
 import numpy as np
+from natsort import natsorted
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt
 
 from lemonkit._io.options import Options
-from lemonkit.browsing.audit import RandomAudit
 from lemonkit.browsing.previews import Previews
 from lemonkit.dataset import (
     UNCERTAINTY_COLUMN,
@@ -22,12 +23,15 @@ from lemonkit.dataset import (
     score_columns,
     verdict_span,
 )
+from lemonkit.dataset.audit import RandomAudit
 from lemonkit.errors import LemonError
 from lemonkit.plugins.labels import PROCEDURES, procedure_names
 
 MAX_UNCERTAIN_FRAMES = 1000
+GRID_FRAMES = 50
 
 FrameRange = tuple[NonNegativeInt, NonNegativeInt]  # the first and the last frame
+Position = tuple[NonNegativeInt, NonNegativeInt]  # a video and its frame
 
 
 class VerdictRequest(Options):
@@ -40,15 +44,23 @@ class VerdictRequest(Options):
     frames: FrameRange | None = None
     unseen: list[FrameRange] = Field(default_factory=list)
     box: tuple[float, float, float, float] | None = None
-    procedures: str = Field("", max_length=1000)
+    procedures: str = Field(default="", max_length=1000)
     robotic: bool | None = None
     audit: bool = False
+
+
+class GridRequest(Options):
+    """The verdicts on a grid of the audit: the video and frame of those that are clean, and of those that are not."""
+
+    clean: list[Position] = Field(max_length=GRID_FRAMES)
+    missed: list[Position] = Field(max_length=GRID_FRAMES)
 
 
 class ReviewSession:
     """The review of one data set. Each public method is a request of the page, and most return its JSON."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, reviewer: str) -> None:
+        self._reviewer = reviewer
         self._dataset = dataset
         self._review = dataset.review
         self._video_rows = dataset.videos.to_pylist()
@@ -57,14 +69,22 @@ class ReviewSession:
         self._audit = RandomAudit(dataset)
 
     def overview(self) -> dict[str, Any]:
-        """Return every video, the frames that most need a verdict, and the procedure names to suggest."""
+        """Return every video, their cases and recordings, the frames that most need a verdict, and names to suggest."""
         counts = self._dataset.counts_by_video()
         videos = []
         for number, row in enumerate(self._video_rows):
             video = {"id": row["video"], "name": self._previews.title(number), "reason": row["reason"]}
+            video |= {"case": self._previews.case(number), "piece": row["piece"]}
             videos.append(video | counts[row["video"]])
         uncertain = [self._position_of(row) for row in self._most_uncertain_rows()]
-        return {"videos": videos, "uncertain": uncertain, "procedures": PROCEDURES}
+        recordings = [list(starts) for starts in self._dataset.recordings]
+        return {
+            "videos": videos,
+            "cases": self._videos_by_case(),
+            "recordings": recordings,
+            "uncertain": uncertain,
+            "procedures": PROCEDURES,
+        }
 
     def video_state(self, video: int) -> dict[str, Any]:
         """Return a video's frames with their scores, its labels, and what the verdicts say of both."""
@@ -101,9 +121,7 @@ class ReviewSession:
 
     def add_verdict(self, video: int, request: VerdictRequest) -> dict[str, Any]:
         """Store a verdict, and return the video's new state."""
-        verdict = self._verdict_from(request, self._times[self._rows_of(video)])
-        with self._review.edit(self._video_rows[video]["video"]) as verdicts:
-            verdicts.append(verdict)
+        self._store(video, request)
         return self.video_state(video)
 
     def undo_verdict(self, video: int) -> dict[str, Any]:
@@ -114,16 +132,33 @@ class ReviewSession:
                 verdicts.pop()
         return self.video_state(video)
 
+    def stored_image(self, video: int, frame: int) -> bytes:
+        """Return a kept frame's JPEG as the data set holds it."""
+        rows = self._rows_of(video)
+        if frame >= len(rows) or not self._dataset.frames["kept"][rows[frame]].as_py():
+            raise LemonError("no such frame")
+        return self._dataset.images([rows[frame]]).jpeg(0)
+
     def audit_state(self) -> dict[str, Any]:
-        """Return the result of the random audit so far, and the video and frame to check next."""
-        result = self._audit.result()
-        return {
-            "checked": result.checked,
-            "misses": result.misses,
-            "low": result.low,
-            "high": result.high,
-            "next": None if result.next_row is None else self._position_of(result.next_row),
-        }
+        """Return the result of the random audit so far, and the frames to check next: one, or a grid of them."""
+        grid = [self._position_of(row) for row in self._audit.next_rows(GRID_FRAMES)]
+        return vars(self._audit.result()) | {"next": grid[0] if grid else None, "grid": grid}
+
+    def add_grid_verdicts(self, request: GridRequest) -> dict[str, Any]:
+        """Store the audit's verdicts on frames of its next grid, and return its new state."""
+        drawn = {self._position_of(row) for row in self._audit.next_rows(GRID_FRAMES)}
+        if not drawn.issuperset([*request.clean, *request.missed]):
+            raise LemonError("the audit has moved on in another window; load this page again")
+        actions: dict[Position, VerdictAction] = dict.fromkeys(request.clean, "keep")
+        actions.update(dict.fromkeys(request.missed, "reject"))
+        for (video, frame), action in actions.items():
+            self._store(video, VerdictRequest(action=action, frames=(frame, frame), audit=True))
+        return self.audit_state()
+
+    def _store(self, video: int, request: VerdictRequest) -> None:
+        verdict = self._verdict_from(request, self._times[self._rows_of(video)])
+        with self._review.edit(self._video_rows[video]["video"]) as verdicts:
+            verdicts.append(verdict)
 
     def _verdict_from(self, request: VerdictRequest, times: NDArray[np.float64]) -> Verdict:
         """Turn a request, which counts frames, into a verdict, whose times hold at any sampling rate."""
@@ -145,7 +180,22 @@ class ReviewSession:
             values["robotic"] = request.robotic
         if request.audit:
             values["audit"] = self._audit.key
+            values["date"] = datetime.date.today().isoformat()
+            values["reviewer"] = self._review.reviewer_id(self._reviewer)
         return Verdict.parse(values)
+
+    def _videos_by_case(self) -> list[list[int]]:
+        """Return the numbers of each case's videos. Cases and files are in order of name, and pieces in their order."""
+        first_pieces = {number: next(iter(starts)) for starts in self._dataset.recordings for number in starts}
+
+        def place_of(number: int) -> tuple[str, str, int]:
+            first = first_pieces.get(number, number)
+            return self._previews.case(first), self._previews.path(first), self._video_rows[number]["piece"] or 0
+
+        by_case: dict[str, list[int]] = {}
+        for number in natsorted(range(len(self._video_rows)), key=place_of):
+            by_case.setdefault(self._video_rows[number]["case"], []).append(number)
+        return list(by_case.values())
 
     def _most_uncertain_rows(self) -> list[int]:
         """Return the rows without a verdict of which the filters are least sure, the most uncertain first."""

@@ -24,7 +24,7 @@ GROUPINGS: dict[str, Callable[["VideoInfo"], str]] = {
 
 @click.command()
 @options.inputs
-@click.option("--quick", is_flag=True, help="Believe the headers, and do not look for damage.")
+@click.option("--quick", is_flag=True, help="Believe the headers, and do not look for damage or stereo.")
 @click.option(
     "--storyboards",
     type=click.Path(path_type=Path, file_okay=False),
@@ -93,7 +93,12 @@ def _note_on(file: "InspectedFile") -> str:
         return f"unreadable: {file.error}"
     if file.copy_of:
         return f"copy of {file.copy_of}"
-    return describe_damage(file.damage) if file.damage else ""
+    notes = []
+    if file.stereo:
+        notes.append(f"stereo, {file.stereo}: one eye is stored")
+    if file.damage:
+        notes.append(describe_damage(file.damage))
+    return "; ".join(notes)
 
 
 def _format_duration(seconds: float) -> str:

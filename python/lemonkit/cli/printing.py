@@ -52,7 +52,10 @@ def print_stages(stages: Sequence["PlannedStage"], as_json: bool) -> None:
 
 
 def dataset_summary(dataset: "Dataset") -> dict[str, Any]:
-    """Return a data set's counts, and what became of each input file."""
+    """Return a data set's counts, its audit, and what became of each input file."""
+    from lemonkit.dataset.audit import RandomAudit
+    from lemonkit.dataset.schema import REPORT_FILE
+
     frame_counts = dataset.counts_by_video()
     no_frames = dict.fromkeys(FRAME_COUNTS, 0)
     reasons = dict(zip(dataset.videos["video"].to_pylist(), dataset.videos["reason"].to_pylist(), strict=True))
@@ -60,7 +63,14 @@ def dataset_summary(dataset: "Dataset") -> dict[str, Any]:
     for source in dataset.sources.select(["path", "video", "case", "error"]).to_pylist():
         video = source["video"]
         files.append(source | {"rejected": reasons.get(video)} | frame_counts.get(video, no_frames))
-    return {"path": dataset.path, **dataset.counts(), "cases": len(dataset.videos["case"].unique()), "files": files}
+    return {
+        "path": dataset.path,
+        **dataset.counts(),
+        "cases": len(dataset.videos["case"].unique()),
+        "report": dataset.path / REPORT_FILE,
+        "audit": vars(RandomAudit(dataset).result()),
+        "files": files,
+    }
 
 
 def print_dataset(dataset: "Dataset") -> None:
@@ -71,7 +81,19 @@ def print_dataset(dataset: "Dataset") -> None:
     _print_files(summary["files"])
     videos = f"{format_count(summary['videos'], 'video')} in {format_count(summary['cases'], 'case')}"
     counts = "{sampled:,} frames sampled, {kept:,} kept, {near_duplicates:,} near-duplicates, {selected:,} selected"
+    click.echo(_describe_audit(summary["audit"]))
+    click.echo(f"Record: {click.format_filename(summary['report'])}")
     click.echo(f"Data set: {click.format_filename(dataset.path)} ({videos}; {counts.format(**summary)})")
+
+
+def _describe_audit(audit: dict[str, Any]) -> str:
+    if not audit["checked"]:
+        return "Audit: none yet; `lemon review` has one."
+    interval = f"{audit['low']:.1%} to {audit['high']:.1%} (95% interval)"
+    text = f"Audit: {audit['misses']:,} missed in {audit['checked']:,} frames; the miss rate is {interval}"
+    if audit["dates"]:
+        text += f"; on {', '.join(audit['dates'])}, by the reviewer {', '.join(audit['reviewers'])}"
+    return f"{text}."
 
 
 def _print_files(files: Sequence[dict[str, Any]]) -> None:

@@ -2,7 +2,7 @@
 
 from lemonkit.curation.config import CurateOptions, Curation, ExecutionOptions
 from lemonkit.curation.curate import curate_videos
-from lemonkit.curation.export.folder import Export, Exporter, update_exports
+from lemonkit.curation.export.folder import Export, Exporter
 from lemonkit.curation.export.images import ImageExporter
 from lemonkit.curation.export.videos import VideoExporter
 from lemonkit.curation.ingest.discovery import find_files
@@ -29,6 +29,5 @@ __all__ = [
     "inspect_archive",
     "source_at",
     "survey_curation",
-    "update_exports",
     "withdraw_cases",
 ]

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lemonkit._io.hashing import key_of
 from lemonkit._io.progress import format_count, notice
 from lemonkit.curation import notices
 from lemonkit.curation.config import Curation
+from lemonkit.curation.ingest.table_columns import headings_of, looks_like_consent
 from lemonkit.curation.ingest.video_columns import MetadataColumns
+from lemonkit.curation.record import delete_record
 from lemonkit.curation.selection import FrameSelector
 from lemonkit.curation.state import CuratedVideo, CurationOutcome, Inventory, LockedDataset
 from lemonkit.curation.withdrawal import finish_withdrawal
@@ -42,7 +45,9 @@ class NewTables:
 def state_key(video: str, inventory: Inventory, dataset: LockedDataset, keys: StepKeys) -> str:
     """Return a key that changes whenever curating a video could give something new."""
     verdicts = dataset.verdicts_on(video).as_json()
-    return dataset.writer.store.state(video, keys, verdicts, inventory.has_file(video))
+    key = dataset.writer.store.state(video, keys, verdicts, inventory.has_file(video))
+    recording = inventory.recordings.get(video)
+    return key_of(key, vars(recording)) if recording else key
 
 
 def tables_are_current(
@@ -63,8 +68,14 @@ def tables_are_current(
 
 
 def _metadata_columns(inventory: Inventory, dataset: LockedDataset) -> MetadataColumns:
+    recordings = {recording.pieces for recording in inventory.recordings.values()}
     return MetadataColumns(
-        inventory.cases, inventory.files_by_video, dataset.video_rows, inventory.catalogue, dataset.verdicts_on
+        inventory.cases,
+        inventory.files_by_video,
+        dataset.video_rows,
+        inventory.catalogue,
+        dataset.verdicts_on,
+        recordings,
     )
 
 
@@ -176,11 +187,13 @@ def commit_tables(
 ) -> None:
     """Store the videos' results, then the tables with the manifest. Until then, readers see the earlier data set."""
     writer = dataset.writer
+    _note_consent_column(inventory, dataset)
     if tables is None:
         notice(UP_TO_DATE)
         writer.update_manifest(settings=curation.settings_to_keep())
         return
 
+    delete_record(dataset.path)
     for video, curated in videos.curated.items():
         if not curated.result.pack and writer.steps(video).read_result() != curated.result:
             writer.steps(video).write_result(curated.result)
@@ -197,6 +210,14 @@ def commit_tables(
     if not any(curated.damaged_files for curated in videos.curated.values()):
         notice(UP_TO_DATE)
     writer.update_manifest(**entries)
+
+
+def _note_consent_column(inventory: Inventory, dataset: LockedDataset) -> None:
+    """Say in the manifest whether a table has a column of consent, so that no copy is exported as if none had."""
+    if any(map(looks_like_consent, headings_of(inventory.sources))):
+        dataset.writer.update_manifest(has_consent_column=True)
+    elif all(inventory.files_by_video.values()):
+        dataset.writer.update_manifest(without=["has_consent_column"])
 
 
 def _hide_outdated_images(tables: NewTables, inventory: Inventory, dataset: LockedDataset) -> None:

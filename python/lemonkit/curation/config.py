@@ -58,12 +58,13 @@ class SelectOptions(Options):
 
 
 class CurateOptions(Options):
-    """The `curate` table of a recipe."""
+    """The `curate` table of a recipe. With `both_eyes`, stereo footage is left as it is."""
 
     fps: float = Field(gt=0, le=120)
     tolerance: float = Field(ge=0)
     short_side: int = Field(ge=64, le=4320)
     jpeg_quality: int = Field(ge=1, le=100)
+    both_eyes: bool = added_option(False)
     embedder: str
     filters: list[str]
     select: SelectOptions

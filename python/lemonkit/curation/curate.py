@@ -2,22 +2,23 @@
 
 import importlib
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from lemonkit._io.files import locked
 from lemonkit._io.hashing import content_key
-from lemonkit._io.progress import ProgressBar, format_count, notice, progress_bar
+from lemonkit._io.progress import format_count, notice, progress_bar
 from lemonkit.curation import notices
+from lemonkit.curation.attempts import FailedAttempt, curate_each_video, save_failures
 from lemonkit.curation.commit import clean_up, commit_tables, select_frames, state_key, tables_are_current
 from lemonkit.curation.config import Curation, ExecutionOptions
 from lemonkit.curation.exclusion import Exclusion, exclude_withdrawn
 from lemonkit.curation.executors.base import DeferredExecutor, Executor, TaskAbandonedError, WorkerContext
-from lemonkit.curation.executors.checks import check_worker_can_use, check_worker_sees
+from lemonkit.curation.executors.checks import check_worker_sees
 from lemonkit.curation.executors.local import local_executor
 from lemonkit.curation.executors.ray import RayExecutor
 from lemonkit.curation.ingest.cases import assign_cases, drop_outdated_cases
@@ -25,8 +26,11 @@ from lemonkit.curation.ingest.discovery import gather_sources
 from lemonkit.curation.ingest.labels import LabelGuesser, with_stored_labels
 from lemonkit.curation.ingest.sources import is_unchanged
 from lemonkit.curation.packing import curate_stills
-from lemonkit.curation.state import CuratedVideo, CurationOutcome, DiscoveredFiles, Inventory, LockedDataset
-from lemonkit.curation.video.process import VideoSkippedError, process_video, step_keys
+from lemonkit.curation.record import has_record, write_record
+from lemonkit.curation.recordings import find_recordings
+from lemonkit.curation.state import CurationOutcome, DiscoveredFiles, Inventory, LockedDataset
+from lemonkit.curation.timelines import decide_on_recording, wrongly_screened_out
+from lemonkit.curation.video.process import AsPiece, step_keys
 from lemonkit.curation.withdrawal import resume_withdrawal
 from lemonkit.dataset import (
     DamagedFileError,
@@ -35,7 +39,6 @@ from lemonkit.dataset import (
     DatasetWriter,
     Review,
     Source,
-    Verdicts,
     VideoRow,
     check_dataset_folder,
     is_dataset,
@@ -43,10 +46,8 @@ from lemonkit.dataset import (
     open_as_stored,
     read_sources,
     read_verified_state,
-    restore_result,
     sources_checksum,
     stored_videos,
-    video_folder,
 )
 from lemonkit.dataset.steps import StepKeys
 from lemonkit.errors import LemonError
@@ -84,12 +85,16 @@ def curate_videos(
             files = _hash_new_files(files, dataset, executor)
             exclusion = _exclude_withdrawn(files, dataset)
             inventory = _label_and_group(exclusion, files, dataset, curation)
+            inventory = replace(inventory, recordings=find_recordings(inventory, dataset, executor))
             videos = _curate_changed_videos(inventory, dataset, curation, keys, executor, execution.verify)
 
         tables = select_frames(videos, inventory, dataset, curation, keys, inputs)
         commit_tables(tables, videos, inventory, dataset, curation)
         clean_up(videos, inventory, dataset, keys)
-    return open_as_stored(output)
+        curated = open_as_stored(output)
+        if not has_record(output):
+            write_record(output, curated)
+    return curated
 
 
 # Discover
@@ -279,29 +284,6 @@ def _label_and_group(
 # Curate each video
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    """One try at curating a video: from the file of `source`, or else from what is stored of it."""
-
-    video: str
-    source: Source
-    verdicts: Verdicts
-    from_file: bool
-
-    @property
-    def seconds(self) -> float:
-        """Its length on the progress bar."""
-        return max(self.source.duration, 1) if self.from_file else 1
-
-
-@dataclass(frozen=True)
-class _FailedAttempt:
-    """A file that gave no result, and the cause that the sources table gives for it."""
-
-    source: Source
-    cause: str
-
-
 def _curate_changed_videos(
     inventory: Inventory, dataset: LockedDataset, curation: Curation, keys: StepKeys, executor: Executor, verify: bool
 ) -> CurationOutcome:
@@ -310,10 +292,10 @@ def _curate_changed_videos(
     changed = [video for video in inventory.files_by_video if video not in unchanged]
     stills = curate_stills(changed, inventory, dataset, curation, keys, executor)
     others = [video for video in changed if video not in stills]
-    curated, failures = _curate_each_video(others, inventory, dataset, executor)
+    curated, failures = curate_each_video(others, inventory, dataset, executor)
     curated |= stills
     if not curated and tables_are_current(unchanged.keys(), inventory, dataset, keys):
-        _save_failures(failures, inventory, dataset)
+        save_failures(failures, inventory, dataset)
         return CurationOutcome(curated, unchanged, results=None)
 
     # New tables need every video's result, and reading one may show that it is damaged.
@@ -327,14 +309,49 @@ def _curate_changed_videos(
         else:
             results[video] = result
     if unreadable:
-        repaired, more_failures = _curate_each_video(unreadable, inventory, dataset, executor)
+        repaired, more_failures = curate_each_video(unreadable, inventory, dataset, executor)
         curated |= repaired
         failures += more_failures
-    _save_failures(failures, inventory, dataset)
-
     results |= {video: curated[video].result for video in curated}
+
     # In order of id, so that the data set depends on neither names nor timing.
-    return CurationOutcome(curated, unchanged, {video: results[video] for video in sorted(results)})
+    outcome = CurationOutcome(curated, unchanged, {video: results[video] for video in sorted(results)})
+    failures += _judge_recordings(outcome, inventory, dataset, curation, executor)
+    save_failures(failures, inventory, dataset)
+    return outcome
+
+
+def _judge_recordings(
+    outcome: CurationOutcome, inventory: Inventory, dataset: LockedDataset, curation: Curation, executor: Executor
+) -> list[FailedAttempt]:
+    """Judge each recording that has changed as one timeline, and update the outcome of the pieces that then differ."""
+    results = outcome.results
+    assert results is not None
+    recordings = {recording for video, recording in inventory.recordings.items() if video not in outcome.unchanged}
+
+    def curate_again(pieces: dict[str, AsPiece]) -> list[FailedAttempt]:
+        if not pieces:
+            return []
+        curated, failures = curate_each_video(sorted(pieces), inventory, dataset, executor, pieces)
+        for video in pieces:
+            outcome.unchanged.pop(video, None)
+            if video in curated:
+                outcome.curated[video] = curated[video]
+                results[video] = curated[video].result
+            elif pieces[video].decisions:  # it holds frames that its neighbours speak against
+                outcome.curated.pop(video, None)
+                del results[video]
+        return failures
+
+    unsampled = [video for recording in recordings for video in wrongly_screened_out(recording, results)]
+    failures = curate_again(dict.fromkeys(unsampled, AsPiece(is_let_in=True)))
+
+    differing = {}
+    for recording in recordings:
+        for video, decisions in decide_on_recording(recording, results, curation, dataset.verdicts_on).items():
+            if decisions.key != results[video].timeline:
+                differing[video] = AsPiece(is_let_in=True, decisions=decisions)
+    return failures + curate_again(differing)
 
 
 def _unchanged_videos(inventory: Inventory, dataset: LockedDataset, keys: StepKeys) -> dict[str, str]:
@@ -344,85 +361,3 @@ def _unchanged_videos(inventory: Inventory, dataset: LockedDataset, keys: StepKe
         if video in inventory.files_by_video and state_key(video, inventory, dataset, keys) == verified_key:
             unchanged[video] = verified_key
     return unchanged
-
-
-def _curate_each_video(
-    videos: Collection[str], inventory: Inventory, dataset: LockedDataset, executor: Executor
-) -> tuple[dict[str, CuratedVideo], list[_FailedAttempt]]:
-    """Take videos through their steps on the executor. One that fails has its next attempt in the next round."""
-    for video in videos:
-        if not inventory.has_file(video):
-            _restore_lost_result(video, dataset)
-    waiting = {video: _plan_attempts(video, inventory, dataset) for video in videos}
-    curated = {}
-    failures = []
-
-    with progress_bar("Curating videos", sum(attempts[0].seconds for attempts in waiting.values())) as bar:
-        submit = partial(_submit_attempt, dataset=dataset.path.absolute(), executor=executor, bar=bar)
-        while waiting:
-            this_round = [attempts.pop(0) for attempts in waiting.values()]
-            for attempt, future in executor.as_completed(this_round, submit):
-                try:
-                    curated[attempt.video] = future.result()
-                except (VideoSkippedError, TaskAbandonedError) as error:
-                    notice(f"Skipped {attempt.source.path}: {error}")
-                    failures.append(_FailedAttempt(attempt.source, str(error)))
-                else:
-                    notices.announce_damage(curated[attempt.video], attempt.source)
-            waiting = {video: attempts for video, attempts in waiting.items() if attempts and video not in curated}
-    return curated, failures
-
-
-def _plan_attempts(video: str, inventory: Inventory, dataset: LockedDataset) -> list[_Attempt]:
-    """List the ways to curate a video: from each of its files in turn, and last from what is stored of it."""
-    files = inventory.files_by_video[video]
-    verdicts = dataset.verdicts_on(video)
-    attempts = [_Attempt(video, source, verdicts, from_file=True) for source in files if not source.error]
-    if not attempts or dataset.writer.steps(video).has_result():
-        # Messages about a video that has no file name its folder.
-        source = files[0] if files else Source(video_folder(dataset.path.absolute(), video), video=video)
-        attempts.append(_Attempt(video, source, verdicts, from_file=False))
-    return attempts
-
-
-def _submit_attempt(attempt: _Attempt, dataset: Path, executor: Executor, bar: ProgressBar) -> Future[CuratedVideo]:
-    """Start an attempt, which moves the bar by its length as it goes."""
-    # The file may have gone while other videos were curated.
-    has_file = attempt.from_file and is_unchanged(attempt.source)
-    task = partial(_curate_video, attempt.source, dataset, attempt.verdicts, has_file)
-    return executor.submit_with_bar(task, bar, attempt.seconds)
-
-
-def _curate_video(
-    source: Source, dataset: Path, verdicts: Verdicts, has_file: bool, worker: WorkerContext
-) -> CuratedVideo:
-    """Take one video through its steps, which end in its shard. This runs on a worker."""
-    check_worker_sees(dataset, source, has_file)
-    check_worker_can_use(worker.embedder.device)
-    return process_video(
-        source, dataset, verdicts, worker.curation, worker.embedder, has_file=has_file, on_progress=worker.on_progress
-    )
-
-
-def _restore_lost_result(video: str, dataset: LockedDataset) -> None:
-    """Make a missing or damaged result again from the tables, if they are intact and list the video."""
-    if not dataset.writer.has_tables or dataset.damaged_tables or video not in dataset.video_rows:
-        return
-    if dataset.writer.steps(video).read_result() is None:
-        restore_result(dataset.writer, dataset.video_rows[video])
-        notice(f"{video_folder(dataset.path, video)}: its result is damaged or missing; it has been made again.")
-
-
-def _save_failures(failures: Sequence[_FailedAttempt], inventory: Inventory, dataset: LockedDataset) -> None:
-    """Record in the sources table why each file failed first."""
-    if not failures:
-        return
-    causes: dict[tuple[Path, str | None], str] = {}
-    for failure in failures:
-        causes.setdefault((failure.source.path, failure.source.video), failure.cause)
-    sources = []
-    for source in inventory.sources:
-        if not source.error:
-            source = replace(source, error=causes.get((source.path, source.video)))
-        sources.append(source)
-    dataset.writer.write_sources(sources, inventory.catalogue)

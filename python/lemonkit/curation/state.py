@@ -1,6 +1,6 @@
 """What the stages of a curation hand on to each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from lemonkit.dataset import (
@@ -65,6 +65,15 @@ class LockedDataset:
 
 
 @dataclass(frozen=True)
+class Recording:
+    """The ids of the consecutive pieces of one recording, and whether their names say that others are missing."""
+
+    pieces: tuple[str, ...]
+    lacks_start: bool
+    may_lack_end: bool
+
+
+@dataclass(frozen=True)
 class Inventory:
     """What belongs in the data set, once the files are hashed and withdrawn patients are left out.
 
@@ -73,6 +82,7 @@ class Inventory:
         files_by_video: The files of each video that belongs, in order of id. A stored video may have none.
         cases: The named cases that stay.
         withdrawn_videos: The ids of the videos that are kept out.
+        recordings: The recording of each video that is a piece of one.
     """
 
     sources: list[Source]
@@ -80,6 +90,7 @@ class Inventory:
     files_by_video: dict[str, list[Source]]
     cases: list[NamedCase]
     withdrawn_videos: set[str]
+    recordings: dict[str, Recording] = field(default_factory=dict)
 
     def has_file(self, video: str) -> bool:
         """Tell whether a video has a file that is there and seems readable."""

@@ -13,30 +13,27 @@ from numpy.typing import NDArray
 
 from lemonkit._io.files import locked
 from lemonkit._io.progress import notice
+from lemonkit.curation.case_lookup import CaseLookup
 from lemonkit.curation.exclusion import exclude_withdrawn
+from lemonkit.curation.record import delete_record, write_record
 from lemonkit.curation.selection import FrameSelector
 from lemonkit.dataset import (
     NOT_APPLIED,
-    SOURCES_FILE,
     Catalogue,
     Dataset,
     DatasetWriter,
     NamedCase,
     PendingWithdrawal,
-    Review,
     case_columns,
     cases_by_video,
     load_manifest,
     migrate_dataset,
-    named_cases,
-    open_last_commit,
-    read_sources,
-    stored_videos,
+    open_as_stored,
 )
+from lemonkit.dataset.recordings import recordings_in
+from lemonkit.dataset.sources import videos_by_patient_id
 from lemonkit.errors import LemonError
 from lemonkit.runs import continuations_of, delete_images_and_features, runs_of, trainings_on
-
-MIN_ID_LENGTH = 8  # as the commands print an id
 
 
 @dataclass(frozen=True)
@@ -67,11 +64,14 @@ def withdraw_cases(path: Path, names: Sequence[str], other_runs: Sequence[Path],
         migrate_dataset(path)
         writer = DatasetWriter(path)
         plan = _plan_withdrawal(path, names)
+        delete_record(path)
         _remember_cases(plan, writer)
         _delete_videos(plan, writer)
         runs = _find_affected_runs(path, plan.videos, plan.fingerprint, other_runs)
         _delete_images_in(runs.found)
         writer.end_withdrawal()
+        if writer.fingerprint:
+            write_record(path, open_as_stored(path))
     return plan.summary(runs)
 
 
@@ -98,89 +98,6 @@ def finish_withdrawal(writer: DatasetWriter) -> None:
     notice(f"The withdrawal of {', '.join(pending.videos)} is finished. Runs that may have seen it: {listed}.")
 
 
-class _CaseLookup:
-    """A data set's cases, videos and sources, in which the names that a user gives are looked up."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        # A first curation that was killed has stored videos, and no tables yet.
-        self.dataset = open_last_commit(path)
-        self.rows = self.dataset.videos.to_pylist() if self.dataset else []
-        counts = self.dataset.counts_by_video() if self.dataset else {}
-        self.kept_counts = {video: count["kept"] for video, count in counts.items()}
-        self.with_footage = {video for video, count in self.kept_counts.items() if count}
-        self.without_footage = self.kept_counts.keys() - self.with_footage
-        self.sources, self.catalogue = read_sources(path)
-        self.cases = named_cases(self.sources, self.rows, self.catalogue)
-        self._cases_of = cases_by_video(self.cases)
-
-    def footage_of(self, case: NamedCase) -> set[str]:
-        """Return a case's videos that have a kept frame."""
-        return case.videos & self.with_footage
-
-    def is_withdrawn(self, case: NamedCase) -> bool:
-        """Return whether a case was withdrawn earlier, or is kept out as a withdrawn one under a new name."""
-        return case.hash in self.catalogue.withdrawn_cases or case.hash in self.catalogue.kept_out.values()
-
-    def look_up(self, name: str) -> list[NamedCase]:
-        """Return the cases that a name stands for: as a case's name, else as a file's path, else as a video's id."""
-        for find in self._find_by_name, self._find_by_path, self._find_by_id:
-            cases = find(name)
-            if cases:
-                return cases
-        raise LemonError(f"{self.path}: has no case, video id or file {name!r}; {self._hint_for(name)}")
-
-    def _find_by_name(self, name: str) -> list[NamedCase]:
-        case_hash = self.catalogue.case_hash(name)
-        cases = [case for case in self.cases if case.hash == case_hash]
-        if not cases and case_hash in self.catalogue.withdrawn_cases:
-            return [NamedCase(name, case_hash, set(self.catalogue.withdrawn_cases[case_hash]))]
-        return cases
-
-    def _find_by_path(self, name: str) -> list[NamedCase]:
-        file = Path(name)
-        paths = (file.resolve(), file.parent.resolve() / file.name)  # an input may be a link
-        sources = [source for source in self.sources if source.path in paths]
-        hashes = {self.catalogue.case_hash(source.case) for source in sources if source.case}
-        cases = [case for case in self.cases if case.hash in hashes]
-        cases += [self._only_case_of(source.video) for source in sources if source.video and not source.case]
-        return cases
-
-    def _find_by_id(self, prefix: str) -> list[NamedCase]:
-        if len(prefix) < MIN_ID_LENGTH:
-            return []
-        videos = {source.video for source in self.sources if source.video}
-        videos.update(self.kept_counts, stored_videos(self.path), Review(self.path).withdrawn_videos())
-        matches = sorted(video for video in videos if video.startswith(prefix))
-        if len(matches) > 1:
-            raise LemonError(
-                f"{self.path}: {prefix} may be the video {matches[0]} or {matches[1]}; give more of its id"
-            )
-        return [self._only_case_of(video) for video in matches]
-
-    def _only_case_of(self, video: str) -> NamedCase:
-        """Return the one case that a video stands for. A video that has none is a case by itself."""
-        cases = self._cases_of.get(video, [])
-        if video in Review(self.path).withdrawn_videos():
-            # Naming it again must not take out the other cases that had it.
-            cases = [case for case in cases if self.is_withdrawn(case)][:1]
-        if len(cases) > 1:
-            names = ", ".join(sorted(map(str, cases)))
-            raise LemonError(
-                f"{self.path}: the video {video} is filed under {names}; "
-                "name the case that should go, or a video that only it has"
-            )
-        return cases[0] if cases else NamedCase(None, None, {video})
-
-    def _hint_for(self, name: str) -> str:
-        if not self.sources:
-            return "with no private folder, give the id of one of its videos"
-        similar = [str(source.path) for source in self.sources if source.path.name == Path(name).name]
-        if similar:
-            return f"did you mean {' or '.join(similar[:2])}?"
-        return f"the private folder's {SOURCES_FILE} lists them"
-
-
 class _AffectedRuns(NamedTuple):
     """The runs that were certainly, and possibly, trained on some videos.
 
@@ -196,7 +113,7 @@ class _AffectedRuns(NamedTuple):
 class _WithdrawalPlan:
     """The `cases` and `videos` that go. `fingerprint` is the data set's from before the withdrawal first began."""
 
-    index: _CaseLookup
+    index: CaseLookup
     fingerprint: str
     cases: set[NamedCase]
     videos: set[str]
@@ -224,7 +141,7 @@ def _plan_withdrawal(path: Path, names: Sequence[str]) -> _WithdrawalPlan:
     if pending and pending.fingerprint:
         fingerprint = pending.fingerprint
 
-    index = _CaseLookup(path)
+    index = CaseLookup(path)
     cases = {case for name in names for case in index.look_up(name)}
     for case in index.cases:
         if case.videos & pending_videos and index.footage_of(case) <= pending_videos:
@@ -236,6 +153,8 @@ def _plan_withdrawal(path: Path, names: Sequence[str]) -> _WithdrawalPlan:
     videos = {video for case in cases for video in case.videos} - shared_logos
     videos |= pending_videos
 
+    _check_recordings_go_whole(videos, index)
+
     related_cases = [case for case in staying_cases if index.footage_of(case) & videos]
     for case in related_cases:
         if index.footage_of(case) <= videos:
@@ -244,6 +163,17 @@ def _plan_withdrawal(path: Path, names: Sequence[str]) -> _WithdrawalPlan:
                 "name that case too, or correct the cases in a table first"
             )
     return _WithdrawalPlan(index, fingerprint, cases, videos, staying_cases, related_cases)
+
+
+def _check_recordings_go_whole(videos: set[str], index: CaseLookup) -> None:
+    """Refuse to leave other pieces of a recording, which no case names but which very likely show the same patient."""
+    for pieces in recordings_in(index.rows):
+        staying = [video for video in pieces if video not in videos and not index.cases_of(video)]
+        if staying and not videos.isdisjoint(pieces):
+            raise LemonError(
+                f"{index.path}: that would leave other pieces of the same recording; name them too "
+                f"({' '.join(staying)}), or give them their case in a table first"
+            )
 
 
 def _remember_cases(plan: _WithdrawalPlan, writer: DatasetWriter) -> None:
@@ -295,7 +225,8 @@ def _replace_tables(plan: _WithdrawalPlan, dataset: Dataset, writer: DatasetWrit
     """Commit the tables without the videos. The rest is selected anew: a withdrawn frame may have stood for others."""
     index = plan.index
     staying_rows = [row for row in index.rows if row["video"] not in plan.videos]
-    cases = case_columns(plan.staying_cases, [row["video"] for row in staying_rows], index.with_footage)
+    groups = [*recordings_in(staying_rows), *videos_by_patient_id(index.sources)]
+    cases = case_columns(plan.staying_cases, [row["video"] for row in staying_rows], index.with_footage, groups)
     rows = [row | cases[row["video"]] for row in staying_rows]
     if rows == index.rows:
         writer.update_manifest(review=review_key)

@@ -4,6 +4,7 @@ A *named case* is what the user called a patient, and withdrawal goes by those. 
 joins named cases that have footage in common, so that no train-test split can separate them.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -62,11 +63,15 @@ def cases_by_video(cases: Iterable[NamedCase]) -> dict[str, list[NamedCase]]:
 
 
 def case_columns(
-    cases: Sequence[NamedCase], videos: Collection[str], with_footage: Collection[str]
+    cases: Sequence[NamedCase],
+    videos: Collection[str],
+    with_footage: Collection[str],
+    groups: Iterable[Sequence[str]] = (),
 ) -> dict[str, dict[str, Any]]:
     """Return the `case` and `named_cases` columns of each video. A `case` is the smallest video id in it.
 
     A video that is filed under several cases joins them only if it is `with_footage`, so a logo joins nobody.
+    Each of the `groups`, such as the pieces of a recording, is one case too.
     """
     videos = set(videos)
     cases_of = cases_by_video(cases)
@@ -78,6 +83,9 @@ def case_columns(
         joining = [video for video in members if video in with_footage or len(cases_of[video]) == 1]
         for video in joining[1:]:
             joined_cases.merge(joining[0], video)
+    for group in groups:
+        for earlier, later in itertools.pairwise(video for video in group if video in videos):
+            joined_cases.merge(earlier, later)
 
     columns = {}
     for joined_case in joined_cases.subsets():

@@ -14,7 +14,9 @@ from lemonkit._io.folders import private_folder
 from lemonkit._io.hashing import key_of
 from lemonkit.dataset.integrity import verified_file
 from lemonkit.dataset.manifest import Manifest, PendingWithdrawal, load_manifest
+from lemonkit.dataset.masks import VideoMasks
 from lemonkit.dataset.packs import Packs, is_in_pack
+from lemonkit.dataset.recordings import piece_starts, recordings_in
 from lemonkit.dataset.results import EMBEDDINGS, LOCATION_COLUMNS, MASK, StepKind
 from lemonkit.dataset.review import Review
 from lemonkit.dataset.schema import FORMAT, video_folder
@@ -45,6 +47,11 @@ class Dataset:
     def is_current(self) -> bool:
         """Whether the tables and shards follow all the verdicts that have been given."""
         return self.review.is_applied(self._manifest)
+
+    @property
+    def has_consent_column(self) -> bool:
+        """Whether it was curated with a table that has a column of consent. A copy knows this, and not the values."""
+        return bool(self._manifest.get("has_consent_column"))
 
     # Tables.
 
@@ -95,6 +102,22 @@ class Dataset:
         # With a wider type, NumPy would convert the whole column on each call.
         start, stop = np.searchsorted(self.video_numbers, np.array([video, video + 1], np.int32))
         return range(start, stop)
+
+    @cached_property
+    def recordings(self) -> list[dict[int, float]]:
+        """The recordings that are in pieces. Each has, in order, its pieces' video numbers and the times they begin."""
+        rows = self.videos.select(["video", "recording", "piece", "duration"]).to_pylist()
+        number_of = {row["video"]: number for number, row in enumerate(rows)}
+        recordings = [[number_of[video] for video in pieces] for pieces in recordings_in(rows)]
+        if not recordings:
+            return []
+        times = self.column("time").to_numpy()
+        starts_by_recording = []
+        for numbers in recordings:
+            durations = [rows[number]["duration"] for number in numbers]
+            starts = piece_starts(durations, [times[self.rows_of(number)] for number in numbers])
+            starts_by_recording.append(dict(zip(numbers, starts, strict=True)))
+        return starts_by_recording
 
     # Counts.
 
@@ -172,18 +195,22 @@ class Dataset:
             locations[:, index] = values.to_numpy()
         return FrameImages(self.shards, locations)
 
-    def mask(self, video: int) -> NDArray[np.bool_]:
-        """Return the pixels of a video's sampled frames that the mask filters left."""
+    def mask(self, video: int, time: float | None = None) -> NDArray[np.bool_]:
+        """Return the pixels of a video's sampled frames that the mask filters left: at a time, or else at any."""
+        masks = self.masks(video)
+        return masks.union if time is None else masks.at(time)
+
+    def masks(self, video: int) -> VideoMasks:
+        """Return a video's mask for each of its fields of view."""
         relative_path = self.videos["mask"][video].as_py()
         if is_in_pack(relative_path):
-            return self._packs.at(relative_path).still(self.videos["video"][video].as_py()).mask
+            return VideoMasks([self._packs.at(relative_path).still(self.videos["video"][video].as_py()).mask])
         if relative_path:
             path = self.path / relative_path
         else:  # format 1 does not name the file
             folder = video_folder(self.path, self.videos["video"][video].as_py())
             path = next(folder.glob(f"{StepKind.SCREENING}-*/{MASK}"))
-        with np.load(self._verified(path)) as arrays:
-            return np.asarray(arrays["mask"], bool)
+        return VideoMasks.read(self._verified(path))
 
     def embeddings(self) -> NDArray[np.float16]:
         """Return one unit-length embedding for each row.

@@ -86,6 +86,9 @@ def result_from_row(
         shard_embedder=embedder,
         damage=row["damage"],
         frames=frames,
+        stereo=row.get("stereo"),
+        fields_of_view=row.get("fields_of_view"),
+        visible_fraction=row.get("visible_fraction"),
     )
 
 
@@ -115,8 +118,9 @@ def frames_before_selection(frames: pa.Table, stored: Sequence[StoredFrame]) -> 
         UNCERTAINTY_COLUMN: frames[UNCERTAINTY_COLUMN].fill_null(0),
         **location_columns(stored, len(frames)),
     }
-    for name in score_columns(frames).values():
-        if not frames[name].null_count:  # nulls are of a filter that never saw this video
+    for name in *score_columns(frames).values(), "found", "masked_fraction":
+        # Nulls are of a filter that never saw this video, or of an earlier release.
+        if name in frames.column_names and not frames[name].null_count:
             columns[name] = frames[name]
     return pa.table(columns)
 

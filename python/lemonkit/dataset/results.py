@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from lemon_core import VideoInfo
 from lemonkit._io.images import Boxes
 from lemonkit.dataset.integrity import RESTORE, read_checked_table, write_checked_table
+from lemonkit.dataset.masks import VideoMasks
 from lemonkit.dataset.schema import FRAMES_SCHEMA, VIDEOS_FOLDER, score_column
 from lemonkit.dataset.shards import StoredFrame
 
@@ -53,6 +54,7 @@ class CurationReason(StrEnum):
     REVIEW = "review"  # a reviewer rejected it
     EMPTY_MASK = "no-picture"  # the mask filters left no pixel of the video
     SOURCE_GONE = "source-gone"  # the filters pass it, but it is not stored and its file has gone
+    NOT_EXPORTED = "not-exported"  # the export that made this data set left it out
     DAMAGED = "damaged"  # the filters pass it, but its JPEG is damaged and its file has gone
 
 
@@ -69,16 +71,21 @@ class RejectedBy(StrEnum):
 
     REVIEW = "review"
     SOURCE = "source"
+    EXPORT = "export"
 
 
 @dataclass(frozen=True)
 class ScreeningResult:
-    """The video filters' scores, and either a `reason` to reject the whole video or the `mask` of pixels to keep."""
+    """The video filters' scores, and either a `reason` to reject the whole video or the `masks` of pixels to keep.
+
+    `stereo` is the layout of a file of which one eye is read.
+    """
 
     info: VideoInfo
     scores: dict[str, float]
     reason: str | None
-    mask: NDArray[np.bool_]
+    masks: VideoMasks
+    stereo: str | None = None
 
 
 @dataclass(frozen=True)
@@ -86,12 +93,14 @@ class Analysis:
     """The models' output for each sampled frame: its time, the boxes to paint out, its embedding and its scores.
 
     `scores` is by filter name. `damage` has the start and end, in seconds, of each span that could not be decoded.
+    `found` has the kinds of thing, such as "text", that the region filters saw in each frame.
     """
 
     times: NDArray[np.float64]
     boxes: list[Boxes]
     embeddings: NDArray[np.float16]
     scores: dict[str, NDArray[np.float32]]
+    found: list[list[str]]
     damage: list[list[float]] = field(default_factory=list)
 
 
@@ -128,6 +137,10 @@ class VideoResult:
         outdated_filters: Those that saw it in another version, or with other options.
         frames: A row for each sampled frame. None if the video was rejected before it was sampled.
         pack: The pack that holds all of this in place of step folders, if it is a still image that is in one.
+        stereo: How its file holds two eyes, if it does. `info` then has the size of one.
+        fields_of_view: The number of its masks.
+        visible_fraction: The fraction of a frame that any of its masks keeps.
+        timeline: A key of the decisions that it has from its recording, if it was judged as a piece of one.
     """
 
     video: str
@@ -143,6 +156,10 @@ class VideoResult:
     outdated_filters: list[str] = field(default_factory=list)
     frames: pa.Table | None = None
     pack: str | None = None
+    stereo: str | None = None
+    fields_of_view: int | None = None
+    visible_fraction: float | None = None
+    timeline: str | None = None
 
     @property
     def kept(self) -> NDArray[np.bool_]:
@@ -163,6 +180,9 @@ class VideoResult:
             row["analysis"] = self._step_path(StepKind.ANALYSIS)
         row["missing_filters"] = self.missing_filters
         row["outdated_filters"] = self.outdated_filters
+        row["stereo"] = self.stereo
+        row["fields_of_view"] = self.fields_of_view
+        row["visible_fraction"] = self.visible_fraction
         return row
 
     def frame_rows(self) -> pa.Table:
@@ -206,6 +226,23 @@ class VideoResult:
 def box_column(boxes_by_frame: Iterable[Boxes]) -> pa.Array:
     """Return the column of a result that has each frame's boxes."""
     return pa.array([boxes.tolist() for boxes in boxes_by_frame], FRAMES_SCHEMA.field("boxes").type)
+
+
+def found_column(found_by_frame: Iterable[Sequence[str]]) -> pa.Array:
+    """Return the column of a result that has the kinds of thing that were found in each frame."""
+    return pa.array(found_by_frame, FRAMES_SCHEMA.field("found").type)
+
+
+def found_in(frames: pa.Table) -> list[list[str]]:
+    """Return what `found_column` stored in a table. One that is older than that column gives empty lists."""
+    if "found" not in frames.column_names:
+        return [[] for _ in range(len(frames))]
+    return list(frames["found"].to_pylist())
+
+
+def with_columns(frames: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
+    """Return a result's frames with some of their columns replaced."""
+    return pa.table({name: columns.get(name, frames[name]) for name in frames.column_names})
 
 
 def columns_of_scores(scores: Mapping[str, NDArray[np.float32]]) -> dict[str, NDArray[np.float32]]:

@@ -1,5 +1,6 @@
 """Stores what people have decided about a data set. No curation changes a verdict, so they outlive any recipe."""
 
+import secrets
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,8 @@ from lemonkit._io.files import LOCK_FILE, list_files, read_json
 from lemonkit._io.hashing import content_key, file_checksum, key_of
 from lemonkit.dataset.integrity import RESTORE, checked_content, damaged, read_checked_json, write_checked_json
 from lemonkit.dataset.manifest import Manifest, load_manifest
-from lemonkit.dataset.schema import REVIEW_FOLDER
+from lemonkit.dataset.schema import REVIEW_FOLDER, REVIEWERS_FILE
+from lemonkit.dataset.sources import ensure_private_folder
 from lemonkit.dataset.store import VideoStore
 from lemonkit.dataset.verdicts import Verdict, Verdicts
 from lemonkit.errors import LemonError
@@ -103,6 +105,17 @@ class Review:
             write_checked_json(path, {"items": verdicts.as_json()})
         else:
             path.unlink(missing_ok=True)
+
+    def reviewer_id(self, name: str) -> str:
+        """Return the random id under which a reviewer's verdicts are stored. The private folder has the name."""
+        path = ensure_private_folder(self._dataset) / REVIEWERS_FILE
+        self._folder.mkdir(exist_ok=True)
+        with filelock.FileLock(self._folder / LOCK_FILE):
+            ids = read_checked_json(path, RESTORE)["ids"] if path.exists() else {}
+            if name not in ids:
+                ids[name] = secrets.token_hex(4)
+                write_checked_json(path, {"ids": ids})
+        return str(ids[name])
 
     # Withdrawn videos.
 

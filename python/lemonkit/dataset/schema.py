@@ -12,11 +12,15 @@ MANIFEST_FILE = "dataset.json"
 VIDEOS_FOLDER = "videos"
 STILLS_FOLDER = "stills"
 REVIEW_FOLDER = "review"
+REPORT_FILE = "report.html"
+REPORT_DATA_FILE = "report.json"
 
 # In its private folder, which also has a VIDEOS_FOLDER and a STILLS_FOLDER.
 SOURCES_FILE = "sources.parquet"
 MODEL_PATHS_FILE = "model-paths.json"
 VERIFIED_STATE_FILE = "verified.json"
+CUTS_FILE = "cuts.json"
+REVIEWERS_FILE = "reviewers.json"
 RUN_RECORDS_FOLDER = "runs"
 
 
@@ -37,6 +41,8 @@ SOURCES_SCHEMA = pa.schema(
         "procedures": pa.list_(pa.string()),
         "robotic": pa.bool_(),
         "guess": pa.string(),  # the label filters' prediction, as JSON
+        "columns": pa.string(),  # the cells of the user's tables, as JSON
+        "patient_id": pa.string(),
     }
 )
 VIDEOS_SCHEMA = pa.schema(
@@ -59,6 +65,11 @@ VIDEOS_SCHEMA = pa.schema(
         "analysis": pa.string(),
         "missing_filters": pa.list_(pa.string()),
         "outdated_filters": pa.list_(pa.string()),
+        "recording": pa.string(),
+        "piece": pa.int32(),
+        "stereo": pa.string(),
+        "fields_of_view": pa.int32(),
+        "visible_fraction": pa.float64(),
     }
 )
 # A `score_NAME` column follows for each frame filter.
@@ -78,6 +89,8 @@ FRAMES_SCHEMA = pa.schema(
         "boxes": pa.list_(pa.list_(pa.int32())),
         "doubt": pa.float32(),  # the filters' uncertainty
         "checksum": pa.int64(),
+        "found": pa.list_(pa.string()),
+        "masked_fraction": pa.float32(),
     }
 )
 
@@ -104,8 +117,11 @@ def score_columns(table: pa.Table) -> dict[str, str]:
 
 
 def add_missing_columns(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Return the table with nulls in the schema's columns that it lacks, as one of an earlier format does."""
+    """Return the table with nulls in the schema's columns that it lacks, as one of an earlier format does.
+
+    The schema's columns come first, in its order.
+    """
     for column in schema:
         if column.name not in table.column_names:
             table = table.append_column(column, pa.nulls(len(table), column.type))
-    return table
+    return table.select(list(dict.fromkeys([*schema.names, *table.column_names])))

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
@@ -36,7 +37,8 @@ class Source:
     """An input file, and a row of the sources table.
 
     `video` is the id of its content, once that has been read. `error` says why the file is not used. `case`, `title`,
-    `procedures` and `robotic` come from the user. `guess` caches the label filters' prediction.
+    `procedures` and `robotic` come from the user. `guess` caches the label filters' prediction. `columns` has the
+    cells of the user's tables, as JSON. `patient_id` is what the file itself says, as DICOM does.
     """
 
     path: Path
@@ -50,6 +52,8 @@ class Source:
     procedures: list[str] | None = None
     robotic: bool | None = None
     guess: str | None = None
+    columns: str | None = None
+    patient_id: str | None = None
 
     @property
     def is_withdrawn(self) -> bool:
@@ -119,6 +123,15 @@ class Catalogue:
     def withdrawn_videos(self) -> set[str]:
         """Return the ids of the withdrawn cases' videos."""
         return {video for videos in self.withdrawn_cases.values() for video in videos}
+
+
+def videos_by_patient_id(sources: Iterable[Source]) -> list[list[str]]:
+    """Return the videos of each patient whose id is in their files."""
+    videos = defaultdict(set)
+    for source in sources:
+        if source.patient_id and source.video:
+            videos[case_key(source.patient_id)].add(source.video)
+    return [sorted(each) for each in videos.values()]
 
 
 def is_case_hash(name: str) -> bool:

@@ -30,6 +30,7 @@ from lemonkit._io.hashing import key_of, write_checksums
 from lemonkit._io.images import Boxes, as_boxes
 from lemonkit.dataset.integrity import DamagedFileError, verified_file, verify_step
 from lemonkit.dataset.manifest import Manifest, tables_version
+from lemonkit.dataset.masks import VideoMasks
 from lemonkit.dataset.results import (
     EMBEDDINGS,
     LOCATION_COLUMNS,
@@ -45,11 +46,13 @@ from lemonkit.dataset.results import (
     VideoResult,
     box_column,
     columns_of_scores,
+    found_column,
+    found_in,
 )
 from lemonkit.dataset.schema import VIDEOS_FOLDER, score_columns, video_folder
 from lemonkit.dataset.shards import ShardWriter, StoredFrame
 
-READER_VERSION = 2  # raise it when a built-in reader decodes to other pixels, so that stored steps are made again
+READER_VERSION = 3  # raise it when a built-in reader decodes to other pixels, so that stored steps are made again
 
 RESULT = "result.parquet"
 SCREENING_FILE = "video.json"
@@ -80,6 +83,7 @@ class StepKeys:
         pixel_scorers: The records, without thresholds, of the frame filters that read pixels.
         plugin_readers: The records of all readers that are not built in. READER_VERSION stands for the others.
         video_readers: Those of them that read the video at hand: one, or none.
+        keeps_both_eyes: Whether stereo footage is left as it is.
     """
 
     recipe: Record
@@ -93,17 +97,22 @@ class StepKeys:
     pixel_scorers: list[Record]
     plugin_readers: list[Record] = field(default_factory=list)
     video_readers: list[Record] = field(default_factory=list)
+    keeps_both_eyes: bool = False
 
-    def screening_step(self, overruled: bool) -> str:
-        """Return the name of a screening. It is `overruled` if a reviewer has let in a video that a filter rejected."""
-        key = key_of([*self._decoding, self.embedder], self.screening_filters, overruled)
+    def screening_step(self, overruled: bool, follows_views: bool = False) -> str:
+        """Return the name of a screening. It is `overruled` if a video is let in although a filter rejected it.
+
+        One that `follows_views` has a mask for each field of view that sampling has shown.
+        """
+        sampling = [self.fps, self.tolerance] if follows_views else []
+        key = key_of([*self._decoding, self.embedder], self.screening_filters, overruled, *sampling)
         return f"{StepKind.SCREENING}-{key}"
 
-    def analysis_step(self, mask: NDArray[np.bool_]) -> str:
-        """Return the name of the analysis of a video with this mask."""
+    def analysis_step(self, masks: VideoMasks) -> str:
+        """Return the name of the analysis of a video with these masks."""
         sampling = [self.fps, self.tolerance]
         models = [self.region_filters, self.pixel_scorers]
-        key = key_of([*self._decoding, self.embedder], _mask_key(mask), sampling, models)
+        key = key_of([*self._decoding, self.embedder], masks.key, sampling, models)
         return f"{StepKind.ANALYSIS}-{key}"
 
     def frames_step(self, analysis_step: str, pixel_hashes: PixelHashes) -> str:
@@ -114,9 +123,9 @@ class StepKeys:
         """Return the name of a shard that is made from a video's earlier steps, without its file."""
         return f"{kind}-{key_of(earlier_steps, list(pixel_hashes.items()), self.embedder)}"
 
-    def pixel_hashes(self, mask: NDArray[np.bool_], frames: Iterable[FrameSpec]) -> PixelHashes:
+    def pixel_hashes(self, masks: VideoMasks, frames: Iterable[FrameSpec]) -> PixelHashes:
         """Return a key of each frame's pixels. A stored JPEG with the same key can be reused."""
-        rendering = key_of(*self._decoding, _mask_key(mask), self.jpeg_quality)
+        rendering = key_of(*self._decoding, masks.key, self.jpeg_quality)
         hashes = {}
         for frame in frames:
             pixel_hash = key_of(rendering, frame.time, frame.filter_boxes.tolist())
@@ -151,7 +160,7 @@ class StepKeys:
     @property
     def _decoding(self) -> list[Any]:
         """All that the decoded pixels depend on, besides the file."""
-        return [READER_VERSION, self.short_side, *self.video_readers]
+        return [READER_VERSION, self.short_side, self.keeps_both_eyes, *self.video_readers]
 
     @cached_property
     def _settings_key(self) -> str:
@@ -163,10 +172,6 @@ def without_thresholds(record: Record, thresholds: Collection[str]) -> Record:
     """Return a filter's record without the named options, which change its decisions but not its stored output."""
     options = {name: value for name, value in record["options"].items() if name not in thresholds}
     return record | {"options": options}
-
-
-def _mask_key(mask: NDArray[np.bool_]) -> str:
-    return hashlib.sha256(mask.tobytes()).hexdigest()
 
 
 def _result_key(result: VideoResult) -> str:
@@ -238,15 +243,18 @@ class StepCache:
             return None
         folder = self.path_of(step)
         stored = read_json(folder / SCREENING_FILE)
-        with np.load(folder / MASK) as arrays:
-            return ScreeningResult(VideoInfo(**stored["info"]), stored["scores"], stored["reason"], arrays["mask"])
+        masks = VideoMasks.read(folder / MASK)
+        info = VideoInfo(**stored["info"])
+        return ScreeningResult(info, stored["scores"], stored["reason"], masks, stored.get("stereo"))
 
     def write_screening(self, step: str, screening: ScreeningResult) -> None:
         """Store a screening."""
         stored = {"info": asdict(screening.info), "scores": screening.scores, "reason": screening.reason}
+        if screening.stereo:
+            stored["stereo"] = screening.stereo
         with self._write_step(step) as folder:
             (folder / SCREENING_FILE).write_text(json.dumps(stored))
-            np.savez_compressed(folder / MASK, mask=screening.mask)
+            screening.masks.write(folder / MASK)
 
     # Analysis
 
@@ -261,12 +269,18 @@ class StepCache:
             boxes=[as_boxes(boxes) for boxes in table["boxes"].to_pylist()],
             embeddings=np.load(folder / EMBEDDINGS),
             scores={name: table[column].to_numpy() for name, column in score_columns(table).items()},
+            found=found_in(table),
             damage=read_json(folder / DAMAGE_FILE),
         )
 
     def write_analysis(self, step: str, analysis: Analysis) -> None:
         """Store an analysis."""
-        columns = {"time": analysis.times, "boxes": box_column(analysis.boxes), **columns_of_scores(analysis.scores)}
+        columns = {
+            "time": analysis.times,
+            "boxes": box_column(analysis.boxes),
+            "found": found_column(analysis.found),
+            **columns_of_scores(analysis.scores),
+        }
         with self._write_step(step) as folder:
             pq.write_table(pa.table(columns), folder / SCORES_FILE)
             (folder / DAMAGE_FILE).write_text(json.dumps(analysis.damage))

@@ -8,8 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lemonkit._io.images import as_boxes
+from lemonkit.dataset.masks import VideoMasks
 from lemonkit.dataset.packs import PackedStill, pack_mask
-from lemonkit.dataset.results import Analysis, ScreeningResult, StepKind, VideoResult, location_columns
+from lemonkit.dataset.results import (
+    Analysis,
+    ScreeningResult,
+    StepKind,
+    VideoResult,
+    found_in,
+    location_columns,
+    with_columns,
+)
 from lemonkit.dataset.schema import score_columns
 from lemonkit.dataset.shards import ShardWriter, StoredFrame
 from lemonkit.dataset.steps import PixelHashes, StepCache
@@ -67,7 +76,7 @@ class StillSteps:
 
     def packed(self, result: VideoResult) -> PackedStill:
         """Return what a pack stores of a result that was made from these steps."""
-        mask = self._screenings[result.steps[StepKind.SCREENING]].mask
+        mask = self._screenings[result.steps[StepKind.SCREENING]].masks.union
         analysis = self._analyses.get(result.steps.get(StepKind.ANALYSIS, ""))
         return PackedStill(result, pack_mask(mask), analysis.embeddings if analysis else None)
 
@@ -101,16 +110,13 @@ def copy_out_of_pack(
         # Under its true checksum the copy is known to be damaged, and so is its step.
         copies = [replace(copy, checksum=frame.checksum) for copy in copies]
         cache.discard_step(result.steps[StepKind.FRAMES])
-    frames = result.frames
-    assert frames is not None
-    for name, column in location_columns(copies, 1).items():
-        frames = frames.set_column(frames.column_names.index(name), name, column)
-    return replace(result, frames=frames)
+    assert result.frames is not None
+    return replace(result, frames=with_columns(result.frames, location_columns(copies, 1)))
 
 
 def _screening_of(still: PackedStill) -> ScreeningResult:
     reason = still.result.reason if still.result.frames is None else None
-    return ScreeningResult(still.result.info, {}, reason, still.mask)
+    return ScreeningResult(still.result.info, {}, reason, VideoMasks([still.mask]), still.result.stereo)
 
 
 def _analysis_of(still: PackedStill) -> Analysis:
@@ -122,4 +128,5 @@ def _analysis_of(still: PackedStill) -> Analysis:
         boxes=[as_boxes(boxes) for boxes in frames["boxes"].to_pylist()],
         embeddings=still.embedding,
         scores={name: frames[column].to_numpy() for name, column in score_columns(frames).items()},
+        found=found_in(frames),
     )

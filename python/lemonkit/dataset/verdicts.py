@@ -22,7 +22,8 @@ class Verdict(Options):
     """A decision on the frames of a `span`, from its start to its end in seconds, or with no span on a whole video.
 
     A "keep" covers only the frames of its span that the reviewer saw, whose times are in `shown`. A `box` is in
-    fractions of the frame's width and height. `audit` is the key of the random audit in which it was given.
+    fractions of the frame's width and height. `audit` is the key of the random audit in which it was given,
+    with its `date` and the id of its `reviewer`.
     """
 
     action: VerdictAction
@@ -32,6 +33,8 @@ class Verdict(Options):
     procedures: list[str] | None = None
     robotic: bool | None = None
     audit: str | None = None
+    date: str | None = None
+    reviewer: str | None = None
 
     @model_validator(mode="after")
     def _check_box(self) -> Self:

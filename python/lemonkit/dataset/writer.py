@@ -23,6 +23,7 @@ from lemonkit.dataset.manifest import (
 from lemonkit.dataset.results import PACK_INDEX
 from lemonkit.dataset.review import NOT_APPLIED, Review
 from lemonkit.dataset.schema import (
+    CUTS_FILE,
     FORMAT,
     FRAMES_SCHEMA,
     MANIFEST_FILE,
@@ -115,12 +116,28 @@ class DatasetWriter:
         if read_verified_state(self.path) != VerifiedState(dataset_key, dict(video_keys)):
             write_checked_json(self.private / VERIFIED_STATE_FILE, {"dataset": dataset_key, "videos": video_keys})
 
+    def read_cuts(self) -> dict[tuple[str, str], str]:
+        """Return how the end of a video compared with the start of another, by their ids. It is a cache."""
+        try:
+            stored = read_checked_json(self.private / CUTS_FILE)
+        except DamagedFileError:
+            return {}
+        return {(earlier, later): comparison for earlier, later, comparison in stored["cuts"]}
+
+    def write_cuts(self, comparisons: Mapping[tuple[str, str], str]) -> None:
+        """Replace what `read_cuts` returns."""
+        cuts = sorted([*videos, comparison] for videos, comparison in comparisons.items())
+        write_checked_json(self.private / CUTS_FILE, {"cuts": cuts})
+
     def commit(self, videos: list[VideoRow], frames: Mapping[str, Any], **entries: Any) -> None:
         """Replace both tables and some `entries` of the manifest atomically. `frames` has each column by its name."""
         score_fields = [pa.field(name, pa.float32()) for name in frames if is_score_column(name)]
+        schema = pa.schema([*FRAMES_SCHEMA, *score_fields])
+        # The results of earlier releases lack some columns.
+        columns = {name: pa.nulls(len(frames["time"])) for name in schema.names} | dict(frames)
         tables = {
             "videos": pa.Table.from_pylist(videos, VIDEOS_SCHEMA),
-            "frames": pa.table(dict(frames), pa.schema([*FRAMES_SCHEMA, *score_fields])),
+            "frames": pa.table(columns, schema),
         }
         checksums = self.tables.stage(tables)
         self.update_manifest(**entries, tables=checksums)

@@ -201,11 +201,17 @@ class RegionFilter(Filter):
     def find(self, pictures: Sequence[RGBImage], mask: Mask) -> Sequence[Boxes]:
         """Return the boxes in each image, which is a whole frame. What lies outside `mask` is removed anyway."""
 
+    def find_by_kind(self, pictures: Sequence[RGBImage], mask: Mask) -> Sequence[Mapping[str, Boxes]]:
+        """Return the same boxes by the kind of thing that they cover, which reports count: by default, `name`."""
+        return [{self.name: boxes} for boxes in self.find(pictures, mask)]
+
 
 class FrameFilter(Filter):
     """Scores each frame once, and rejects frames by their stored scores, so that a new threshold runs no model."""
 
     thresholds: ClassVar[frozenset[str]] = frozenset()  # the options that only `judge` reads
+    # The score to assume just beyond a cut whose other side is missing. With None, nothing is assumed.
+    unknown_score: ClassVar[float | None] = None
 
     @abstractmethod
     def score(self, frames: FrameBatch) -> Scores:

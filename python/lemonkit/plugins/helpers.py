@@ -10,6 +10,7 @@ from lemonkit._io.images import (
     Boxes,
     RGBImage,
     as_boxes,
+    as_rgb,
     bounding_slices,
     image_header,
     paint_boxes_black,

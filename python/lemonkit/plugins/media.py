@@ -25,6 +25,7 @@ from lemonkit.plugins.registry import Registry, registry
 
 BUILTIN_PACKAGE = "lemonkit"
 MAX_SHRUNK_SIDE = 4096  # only an image like a ribbon reaches this; four must fit across a storyboard
+MIN_SHRINKING_WITHOUT_DEBLOCKING = 2  # from there on, the error is well below that of the stored JPEG
 
 Readers = Sequence[Reader] | None  # None stands for the installed readers, with their default options
 
@@ -38,8 +39,8 @@ class MediaFile:
     def __init__(self, path: Path, reader: Reader, settings: DecodeSettings, short_side: int | None = None) -> None:
         self.path = path
         self.reader = reader
-        self._requested_settings = settings
-        self._short_side = short_side
+        self.requested_settings = settings
+        self.short_side = short_side
         # Not functools.cached_property, whose lock in Python 3.11 would let only one thread decode at a time.
         self._info: VideoInfo | None = None
         self._is_still: bool | None = None
@@ -65,7 +66,15 @@ class MediaFile:
     @property
     def size(self) -> tuple[int, int]:
         """The width and height of the frames that this gives."""
-        return self._settings.size or (self.info.width, self.info.height)
+        if self.short_side is not None:
+            return shrunk_size(self.info, self.short_side)
+        return self.requested_settings.size or (self.info.width, self.info.height)
+
+    @property
+    def patient_id(self) -> str | None:
+        """The id by which the file names its patient, if its format has one."""
+        with self._reading():
+            return self.reader.patient_id(self.path)
 
     @property
     def first_frame(self) -> RGBImage:
@@ -84,7 +93,7 @@ class MediaFile:
             return [self.first_frame]
         if self._storyboard is None:
             with self._reading():
-                settings = replace(self._settings, size=self.size)
+                settings = replace(self._settings, size=self._decoded_size)
                 tiles = [self._checked(tile) for tile in self.reader.storyboard(self.path, settings)]
                 if len(tiles) != STORYBOARD_SIDE**2:
                     raise UnusableFileError(f"its reader gives a storyboard of {len(tiles)} frames")
@@ -121,11 +130,21 @@ class MediaFile:
         with self._reading():
             return self.reader.scan(self.path)
 
+    def settings_for(self, size: tuple[int, int]) -> DecodeSettings:
+        """Return the settings that shrink this file's frames to a size."""
+        width, height = size
+        is_shrunk_far = min(self.info.width / width, self.info.height / height) >= MIN_SHRINKING_WITHOUT_DEBLOCKING
+        return replace(self.requested_settings, size=size, skip_deblocking=is_shrunk_far)
+
+    @property
+    def _decoded_size(self) -> tuple[int, int]:
+        return self.size
+
     @property
     def _settings(self) -> DecodeSettings:
-        if self._short_side is None:
-            return self._requested_settings
-        return replace(self._requested_settings, size=shrunk_size(self.info, self._short_side))
+        if self.short_side is None:
+            return self.requested_settings
+        return self.settings_for(self.size)
 
     def _reading(self) -> AbstractContextManager[None]:
         return _reader_errors(self.reader, self.path)
@@ -214,7 +233,7 @@ def open_media(
 
 
 def is_still_image(path: Path, readers: Readers = None) -> bool:
-    """Tell whether a reader accepts a file as a still image. The built-in readers go by its extension alone."""
+    """Tell whether a reader accepts a file as a still image. Only a DICOM file is opened to find out."""
     reader = find_reader(path, readers)
     return reader is not None and MediaFile(path, reader, DecodeSettings()).is_still
 

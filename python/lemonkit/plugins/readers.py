@@ -39,15 +39,17 @@ class MediaInfo(VideoInfo):
 
 @dataclass(frozen=True)
 class DecodeSettings:
-    """How frames are to be decoded. Only `size`, which is (width, height) or None for the full size, changes them.
+    """How frames are to be decoded. `size` is (width, height), or None for the full size.
 
     `threads` is the number of cores that the reader may use. `isolated` is False where many files are read at once,
-    so that a reader which protects itself with a subprocess should do without.
+    so that a reader which protects itself with a subprocess should do without. `skip_deblocking` says that the
+    frames are shrunk so far that a decoder may leave out that filter.
     """
 
     size: tuple[int, int] | None = None
     threads: int | None = None
     isolated: bool = True
+    skip_deblocking: bool = False
 
 
 class Reader(BaseComponent):
@@ -85,6 +87,10 @@ class Reader(BaseComponent):
     def is_still(self, path: Path) -> bool:
         """Tell whether a file is a single image, to which the filters on whole videos do not apply."""
         return not self.media_info(path).fps
+
+    def patient_id(self, path: Path) -> str | None:
+        """Return the id by which a file names its patient, if it does. It becomes the file's case."""
+        return None
 
     def frames_at(self, path: Path, times: Sequence[float], settings: DecodeSettings) -> FrameStream:
         """Return the frames on screen at ascending times, each with the time at which it appears."""

@@ -33,6 +33,8 @@ class KeptVideo:
         case: The id of its case.
         procedures: Its procedure labels, if it has any.
         embeddings: Reads the frames' curation embeddings, which are of unit length.
+        recording: A number that the pieces of one recording share, or None if it is no piece.
+        start: The time at which it begins in that recording.
     """
 
     first: int
@@ -40,6 +42,8 @@ class KeptVideo:
     case: str
     procedures: Sequence[str]
     embeddings: Callable[[], NDArray[np.float32]]
+    recording: int | None = None
+    start: float = 0.0
 
 
 class Augmentation(BaseComponent):

@@ -1,12 +1,9 @@
 """Writes the HTML report: one file, with no scripts, no network, no file names and no image of a rejected frame."""
 
 import json
-from datetime import timedelta
 from pathlib import Path
 
-import jinja2
-
-from lemonkit._io.files import atomic
+from lemonkit._io import pages
 from lemonkit.dataset import Dataset
 from lemonkit.evaluation import BenchmarkResult, LabelFree
 from lemonkit.report import dataset_charts
@@ -46,18 +43,4 @@ def write_report(
 
 def write_page(path: Path, template: str, **values: object) -> None:
     """Fill one of this package's templates, with every value escaped, and write it."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["duration"] = _format_duration
-    environment.filters["count"] = "{:,}".format
-    with atomic(path) as partial:
-        partial.write_text(environment.get_template(template).render(values), encoding="utf-8")
-
-
-def _format_duration(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds))).removeprefix("0:")
+    pages.write_page(path, __name__, template, **values)

@@ -26,7 +26,11 @@ KEPT_STATES = tuple(reason.value for reason in SelectionReason)
 STATES = (*KEPT_STATES, "rejected")
 REJECTED = STATES.index("rejected")
 # What rejects frames besides the filters, by its name in the column `rejected_by`.
-OTHER_STAGE_TITLES = {RejectedBy.REVIEW: "After review", RejectedBy.SOURCE: "Still readable"}
+OTHER_STAGE_TITLES = {
+    RejectedBy.REVIEW: "After review",
+    RejectedBy.SOURCE: "Still readable",
+    RejectedBy.EXPORT: "Handed over",
+}
 
 
 @dataclass(frozen=True)

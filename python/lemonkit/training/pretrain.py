@@ -98,6 +98,9 @@ def _kept_videos(dataset: Dataset) -> list[KeptVideo]:
     kept = dataset.rows("kept")
     times = dataset.column("time").to_numpy()
     cases = case_ids(dataset)
+    places: dict[int, tuple[int | None, float]] = {}
+    for recording, starts in enumerate(dataset.recordings):
+        places |= {video: (recording, start) for video, start in starts.items()}
     videos = []
     for video, procedures in enumerate(dataset.videos["procedures"].to_pylist()):
         rows = dataset.rows_of(video)
@@ -105,7 +108,8 @@ def _kept_videos(dataset: Dataset) -> list[KeptVideo]:
         if end > first:
             kept_rows = kept[first:end]
             embeddings = partial(_read_embeddings, dataset, video, kept_rows - rows.start)
-            videos.append(KeptVideo(first, times[kept_rows], cases[video], procedures or (), embeddings))
+            place = places.get(video, (None, 0.0))
+            videos.append(KeptVideo(first, times[kept_rows], cases[video], procedures or (), embeddings, *place))
     return videos
 
 

@@ -19,7 +19,7 @@ def read_cases(tmp_path, columns, suffix=".csv", **choices):
     else:
         header = ";".join(rows[0])
         table.write_text("\n".join([header, *(";".join(row.values()) for row in rows)]))
-    return [row.fields.get("case") for row in read_table(table, **choices)]
+    return [row.fields.get("case") for row in read_table(table, **choices).rows]
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".json"])
@@ -79,7 +79,7 @@ def test_an_unknown_column_that_is_coarser_than_the_cases_is_refused(tmp_path):
         read_cases(tmp_path, {"case": ["1", "2", "3"], "MRN": ["A", "A", "B"]}, case_column="case")
 
 
-def test_other_columns_are_named_and_do_no_harm(tmp_path, capsys):
+def test_other_columns_do_no_harm(tmp_path):
     columns = {
         "case": ["1", "2", "3"],
         "Patient age": ["61", "61", "45"],
@@ -88,7 +88,8 @@ def test_other_columns_are_named_and_do_no_harm(tmp_path, capsys):
         "Hospital": ["north", "north", "south"],
     }
     assert read_cases(tmp_path, columns) == ["1", "2", "3"]
-    assert "not used: 'Patient age', 'Surgeon ID', 'Procedure date', 'Hospital'" in capsys.readouterr().err
+    other_headings = read_table(tmp_path / "table.csv").other_headings
+    assert other_headings == ["Patient age", "Surgeon ID", "Procedure date", "Hospital"]
 
 
 def test_what_cannot_name_the_cases_is_refused(tmp_path):

@@ -72,3 +72,12 @@ def test_the_approximate_search_finds_nearly_all_and_never_the_same_case(monkeyp
     approximate = neighbours.nearest_in_other_cases(videos, anchors).frames
     assert (approximate == exact).mean() > 0.95
     assert (cases[approximate] != cases[anchors, None]).all()
+
+
+def test_a_pool_reaches_into_the_next_piece_of_its_recording():
+    embeddings = np.eye(3, dtype=np.float32).copy
+    second = KeptVideo(0, np.arange(3.0), "case", (), embeddings, recording=0, start=3.0)
+    first = KeptVideo(3, np.arange(3.0), "case", (), embeddings, recording=0, start=0.0)
+    last_of_first = 5
+    [pool] = neighbours.neighbour_pools([second, first], np.array([last_of_first]), reach=0)
+    assert pool.tolist() == [3, 4, 0, 1]

@@ -41,7 +41,7 @@ def test_a_clip_that_cannot_be_exported_again_is_not_deleted(tmp_path):
 
     assert f"bring those back, or delete: {video}.mp4" in error_of("export", data.path, "--videos", tmp_path / "clips")
     changed = {path for path, _ in files_of(tmp_path / "clips").items() ^ before.items()}
-    assert changed <= {Path("export.json")}
+    assert changed <= set(map(Path, ["export.json", "report.html", "report.json", "videos.csv"]))
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def test_keeping_frames_of_a_real_clip_adds_no_unseen_frame_to_its_export(real_d
     before = count_exported_frames()
     assert 30 < before < 145
 
-    session = ReviewSession(data)
+    session = ReviewSession(data, "SMITH")
     audited = 0
     while session.audit_state()["next"]:
         video_number, frame = session.audit_state()["next"]

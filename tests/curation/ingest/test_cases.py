@@ -63,7 +63,8 @@ def test_json_is_read_as_lemon_writes_it(tmp_path):
         (CLEAN.replace("a.mp4", "b.mp4"), "no row names an input file"),
         (CLEAN.partition("\n")[2], "no header row"),
         ("path,robotic\nmon/a.mp4,perhaps\n", "line 2: robotic must be yes or no"),
-        ("path,case\n,P1\n", "line 2: has no path"),
+        ("path,case\n,P1\n", "gives no path, and no input file has one of its cases"),
+        ("path,title\n,Lap chole\n", "line 2: has no path"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
 )

@@ -1,6 +1,7 @@
 """Screening and analysis, with stand-in filters and no model."""
 
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -9,12 +10,14 @@ import pytest
 import torch
 
 import lemon_core as lc
+import lemonkit
 from lemonkit._io.files import UnusableFileError
 from lemonkit.curation.video.analyse import Still, analyse_frames, analyse_stills
 from lemonkit.curation.video.faults import ComponentError
 from lemonkit.curation.video.regions import find_boxes
-from lemonkit.curation.video.render import FrameRenderer
+from lemonkit.curation.video.render import FrameRenderer, VideoRenderer
 from lemonkit.curation.video.screen import screen_video
+from lemonkit.dataset.masks import VideoMasks
 from lemonkit.dataset.results import CurationReason
 from lemonkit.plugins.filters import FrameFilter, MaskFilter, RegionFilter, Screening, VideoFilter
 
@@ -22,6 +25,7 @@ WIDTH = 30
 HEIGHT = 4
 UNLUCKY = 13  # the value of a frame on which some filters fail
 FULL_MASK = np.ones((HEIGHT, WIDTH), bool)
+FULL_RENDERER = VideoRenderer(VideoMasks([FULL_MASK]), jpeg_quality=90)
 
 
 class BoxAsWideAsTheValue(RegionFilter):
@@ -81,6 +85,10 @@ def mean_embedder():
     return Mock(batch_size=8, side_effect=lambda images: np.array([[image.mean()] for image in images]))
 
 
+def curation_with(*filters):
+    return replace(lemonkit.load_recipe().curation(), filters=filters)
+
+
 def stand_in_video(is_still=False):
     storyboard = [frame.pixels for frame in flat_frames([9])]
     return SimpleNamespace(info=None, size=(WIDTH, HEIGHT), storyboard=storyboard, skim=None, is_still=is_still)
@@ -90,14 +98,14 @@ def stand_in_video(is_still=False):
 def test_boxes_are_dilated_to_neighbouring_frames(count):
     filters = [BoxAsWideAsTheValue(linger=0), BoxAsWideAsTheValue(linger=2)]
     found = find_boxes(flat_frames(range(count)), FULL_MASK, filters, batch_size=8)
-    widths = [boxes[:, 2].tolist() for _, boxes in found]
+    widths = [boxes[:, 2].tolist() for _, boxes, _ in found]
     assert widths == [list(range(max(0, number - 2), min(count, number + 3))) for number in range(count)]
 
 
 def test_frames_are_painted_before_they_are_embedded_and_scored():
     embedder = stand_in_embedder()
     scorer = CountBlackPixels()
-    renderer = FrameRenderer(FULL_MASK, jpeg_quality=90)
+    renderer = FULL_RENDERER
     analysis = analyse_frames(flat_frames([3, 5]), renderer, [BoxAsWideAsTheValue()], [scorer], embedder)
     assert analysis.scores[scorer.name].tolist() == [3, 5]
     [embedded] = embedder.call_args.args
@@ -107,7 +115,7 @@ def test_frames_are_painted_before_they_are_embedded_and_scored():
 @pytest.mark.parametrize("count", [1, 8, 9, 50])
 def test_the_threads_give_what_a_plain_loop_gives(count):
     frames = flat_frames(np.random.default_rng(count).integers(1, WIDTH, count).tolist())
-    renderer = FrameRenderer(FULL_MASK, jpeg_quality=90)
+    renderer = FULL_RENDERER
     region_filters = [BoxAsWideAsTheValue(linger=1)]
     scorer = CountBlackPixels()
     seen = []
@@ -115,8 +123,8 @@ def test_the_threads_give_what_a_plain_loop_gives(count):
         frames, renderer, region_filters, [scorer], mean_embedder(), lambda _, image: seen.append(image)
     )
 
-    for number, (frame, boxes) in enumerate(find_boxes(frames, FULL_MASK, region_filters, batch_size=1)):
-        image = renderer.render(frame.pixels, boxes)
+    for number, (frame, boxes, _) in enumerate(find_boxes(frames, FULL_MASK, region_filters, batch_size=1)):
+        image = renderer.at(frame.time).render(frame.pixels, boxes)
         assert np.array_equal(seen[number], image)
         assert analysis.times[number] == frame.time
         assert np.array_equal(analysis.boxes[number], boxes)
@@ -136,7 +144,7 @@ def test_an_error_in_any_stage_is_raised_and_leaves_no_thread(stage):
     region_filters = [UnluckyRegions()] if stage == "regions" else []
     before = (threading.active_count(), torch.get_num_threads())
     with pytest.raises(UnusableFileError, match="cut short" if stage == "reading" else "unlucky"):
-        analyse_frames(frames(), FrameRenderer(FULL_MASK, 90), region_filters, [UnluckyScores()], mean_embedder())
+        analyse_frames(frames(), FULL_RENDERER, region_filters, [UnluckyScores()], mean_embedder())
     assert (threading.active_count(), torch.get_num_threads()) == before
 
 
@@ -157,7 +165,9 @@ def test_stills_in_batches_are_analysed_as_each_is_alone():
     assert embedder.call_count == 3
 
     for expected_still, (still, (analysis, jpeg)) in zip(stills, outcomes, strict=True):
-        alone = analyse_frames([still.frame], still.renderer, *filters, mean_embedder())
+        alone = analyse_frames(
+            [still.frame], VideoRenderer(VideoMasks([still.renderer.mask]), 90), *filters, mean_embedder()
+        )
         assert still is expected_still
         assert np.array_equal(analysis.boxes, alone.boxes)
         assert np.array_equal(analysis.embeddings, alone.embeddings)
@@ -174,7 +184,7 @@ def test_a_still_on_which_a_filter_fails_spares_its_batch(filters):
 
 def test_a_video_without_frames_is_unusable():
     with pytest.raises(UnusableFileError, match="none of its sampled frames"):
-        analyse_frames([], FrameRenderer(FULL_MASK, jpeg_quality=90), [], [], stand_in_embedder())
+        analyse_frames([], FULL_RENDERER, [], [], stand_in_embedder())
 
 
 def test_a_region_filter_that_skips_a_frame_fails_as_a_component(monkeypatch):
@@ -184,16 +194,16 @@ def test_a_region_filter_that_skips_a_frame_fails_as_a_component(monkeypatch):
 
 
 def test_a_video_filter_rejects_neither_an_overruled_video_nor_a_still():
-    filters = ([RejectEveryVideo()], [RemoveColumns(count=10)])
-    assert screen_video(stand_in_video(), None, *filters).reason == "lecture"
-    assert screen_video(stand_in_video(is_still=True), None, *filters).reason is None
+    curation = curation_with(RejectEveryVideo(), RemoveColumns(count=10))
+    assert screen_video(stand_in_video(), None, curation).reason == "lecture"
+    assert screen_video(stand_in_video(is_still=True), None, curation).reason is None
 
-    overruled = screen_video(stand_in_video(), None, *filters, overruled=True)
+    overruled = screen_video(stand_in_video(), None, curation, overruled=True)
     assert overruled.reason is None
     assert list(overruled.scores.values()) == [0.25]
-    assert overruled.mask.sum() == HEIGHT * (WIDTH - 10)
+    assert overruled.masks.union.sum() == HEIGHT * (WIDTH - 10)
 
 
 def test_an_empty_mask_rejects_the_video():
-    screening = screen_video(stand_in_video(), None, [], [RemoveColumns(count=WIDTH)])
+    screening = screen_video(stand_in_video(), None, curation_with(RemoveColumns(count=WIDTH)))
     assert screening.reason == CurationReason.EMPTY_MASK == "no-picture"

@@ -16,7 +16,7 @@ def decide(*rejections, verdicts=()):
     for reasons in rejections:
         decisions.reject("some filter", [reasons.get(frame) for frame in range(len(TIMES))])
     timeline_filters = [Filter.create("trim"), Filter.create("surgical-share")]
-    decisions.apply_timeline_filters(timeline_filters, 1, Verdicts(verdicts))
+    decisions.finish(timeline_filters, 1, Verdicts(verdicts))
     return decisions
 
 

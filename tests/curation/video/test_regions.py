@@ -32,4 +32,4 @@ class ListedInPlace(Listed):
 def test_which_frames_get_a_box(filter_class, covered):
     frames = [lc.Frame(np.full((60, 60, 3), number, np.uint8), float(number)) for number in range(12)]
     found = find_boxes(frames, np.ones((60, 60), bool), [filter_class(linger=2)], batch_size=4)
-    assert [frame.time for frame, boxes in found if len(boxes)] == covered
+    assert [frame.time for frame, boxes, _ in found if len(boxes)] == covered

@@ -10,7 +10,8 @@ import lemon_core as lc
 from lemonkit._io.files import UnusableFileError
 from lemonkit._io.images import as_boxes, decode_image
 from lemonkit.curation.video import render
-from lemonkit.curation.video.render import FrameRenderer, JpegSpool, redact, render_frames
+from lemonkit.curation.video.render import FrameRenderer, JpegSpool, VideoRenderer, redact, render_frames
+from lemonkit.dataset.masks import VideoMasks
 from lemonkit.dataset.results import FrameSpec
 
 WHITE = np.full((32, 48, 3), 255, np.uint8)
@@ -44,7 +45,9 @@ def test_cropping_moves_no_box_off_its_target(mask, box):
 def test_only_frames_that_are_not_rendered_yet_are_decoded(mask):
     frames = [FrameSpec(0, 0.0, NO_BOXES, NO_BOXES), FrameSpec(1, 0.5, NO_BOXES, as_boxes([(0, 0, 32, 32)]))]
     video = Mock(frames_at=Mock(return_value=iter([lc.Frame(WHITE, 0.5)])))
-    reused, decoded = render_frames(frames, {0: lambda: b"stored"}, video, FrameRenderer(mask, jpeg_quality=90))
+    reused, decoded = render_frames(
+        frames, {0: lambda: b"stored"}, video, VideoRenderer(VideoMasks([mask]), jpeg_quality=90)
+    )
     video.frames_at.assert_called_once_with([0.5])
     assert reused == b"stored"
     image = decode_image(decoded, "the rendered frame")
@@ -56,7 +59,11 @@ def test_only_frames_that_are_not_rendered_yet_are_decoded(mask):
 def test_a_frame_other_than_the_scored_one_is_never_stored(mask, decoded):
     video = Mock(frames_at=Mock(return_value=iter(decoded)))
     with pytest.raises(UnusableFileError, match="no longer decodes"):
-        list(render_frames([FrameSpec(0, 0.5, NO_BOXES, NO_BOXES)], {}, video, FrameRenderer(mask, jpeg_quality=90)))
+        list(
+            render_frames(
+                [FrameSpec(0, 0.5, NO_BOXES, NO_BOXES)], {}, video, VideoRenderer(VideoMasks([mask]), jpeg_quality=90)
+            )
+        )
 
 
 def test_the_spool_returns_its_jpegs_after_it_has_outgrown_memory(monkeypatch):

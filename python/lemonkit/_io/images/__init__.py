@@ -11,7 +11,7 @@ from lemonkit._io.images.arrays import (
     resize,
 )
 from lemonkit._io.images.headers import IMAGE_SUFFIXES, ImageHeader, image_header
-from lemonkit._io.images.reading import apply_orientation, read_image
+from lemonkit._io.images.reading import apply_orientation, as_rgb, read_image
 
 __all__ = [
     "IMAGE_SUFFIXES",
@@ -20,6 +20,7 @@ __all__ = [
     "RGBImage",
     "apply_orientation",
     "as_boxes",
+    "as_rgb",
     "bounding_slices",
     "decode_image",
     "encode_jpeg",

@@ -52,7 +52,7 @@ def _decode(data: bytes, image: Image.Image) -> RGBImage:
     if image.format in ("JPEG", "MPO", "JPEG2000") and image.mode != "CMYK":
         # OpenCV is quicker, and Pillow turns the white of a deep JPEG 2000 to black.
         return _decode_with_opencv(data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
-    return _as_rgb(_decode_with_pillow(image))
+    return as_rgb(_decode_with_pillow(image))
 
 
 def _decode_deep(data: bytes, header: ImageHeader) -> RGBImage:
@@ -62,7 +62,7 @@ def _decode_deep(data: bytes, header: ImageHeader) -> RGBImage:
         rgb = samples[..., 2::-1]  # OpenCV gives BGR or BGRA
         alpha = samples[..., 3:]
         samples = np.dstack([rgb, alpha])
-    image = _as_rgb(samples, header.max_value)
+    image = as_rgb(samples, header.max_value)
     return 255 - image if header.white_is_zero else image
 
 
@@ -89,7 +89,7 @@ def _decode_with_pillow(image: Image.Image) -> NDArray[Any]:
     return np.array(image)
 
 
-def _as_rgb(samples: NDArray[Any], max_value: int | None = None) -> RGBImage:
+def as_rgb(samples: NDArray[Any], max_value: int | None = None) -> RGBImage:
     """Bring grey, RGB or RGBA samples of any depth to 8-bit RGB."""
     if samples.ndim == 2:
         return np.dstack([_as_8_bits(samples, max_value)] * 3)

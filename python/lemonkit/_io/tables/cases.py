@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -53,7 +53,7 @@ class ColumnChoices:
 
 
 @dataclass(frozen=True, eq=False)
-class _TableColumn:
+class TableColumn:
     """A heading, and the cell under it in each row."""
 
     heading: str
@@ -64,25 +64,48 @@ class _TableColumn:
         return {row: cell for row, cell in enumerate(self.cells) if fold_case(cell) not in EMPTY_CELLS}
 
 
+class CaseTable(NamedTuple):
+    """A table's records, the headings of the columns that those lack, and every column but the path."""
+
+    records: list[Record]
+    unused: list[str]
+    columns: list[TableColumn]
+
+
 def read_case_table(path: Path, headings: Headings, choices: ColumnChoices, join_patients: bool) -> list[Record]:
-    """Read the columns in `headings` from a CSV or JSON table, and `case` if any column gives it.
+    """Read the records of `read_table_with_cases`, which must have paths, and name the columns that are not used."""
+    table = read_table_with_cases(path, headings, choices, join_patients, needs_path=True)
+    if len(table.records[0][1]) < 2:
+        raise LemonError(f"{path}: has no {_describe_header(headings)}")
+    if table.unused:
+        notice(f"{path}: these columns are not used: {', '.join(map(repr, table.unused))}.")
+    return table.records
+
+
+def read_table_with_cases(
+    path: Path, headings: Headings, choices: ColumnChoices, join_patients: bool, needs_path: bool
+) -> CaseTable:
+    """Read the columns in `headings` from a CSV, Excel or JSON table, and `case` if any column gives it.
 
     Rows with a patient or an operation in common get one `case`. Where that would join two patients, the table is
     refused unless `join_patients`. So is a table with an unused column that may name the patients.
     """
-    read_columns = _read_json_columns if path.suffix.lower() == ".json" else _read_csv_columns
-    locations, columns = read_columns(path, headings)
+    if path.suffix.lower() == ".json":
+        locations, all_columns = _read_json_columns(path, headings)
+    else:
+        locations, all_columns = _read_csv_columns(path, headings, choices.case_column, needs_path)
     if not locations:
         raise LemonError(f"{path}: has no rows")
+    columns = all_columns
     chosen = _find_chosen_column(path, columns, choices.case_column)
     ignored = {alphanumeric_key(heading) for heading in choices.ignore_columns}
     columns = [column for column in columns if column is chosen or alphanumeric_key(column.heading) not in ignored]
 
     positions = find_columns([column.heading for column in columns], headings, path)
     used = {name: columns[position] for name, position in positions.items()}
-    if "path" not in used:
-        raise LemonError(f"{path}: has no `path` column")
     case_columns = [chosen] if chosen else _known_case_columns(columns)
+    if "path" not in used and (needs_path or not case_columns):
+        raise LemonError(f"{path}: has no `path` column")
     unused = [column for column in columns if column not in (*used.values(), *case_columns)]
 
     groups = _group_rows(locations, case_columns, join_patients)
@@ -92,7 +115,7 @@ def read_case_table(path: Path, headings: Headings, choices: ColumnChoices, join
 
     missing = [keys[0] for name, keys in headings.items() if name not in used]
     if case_columns:
-        used["case"] = _TableColumn("case", cases)
+        used["case"] = TableColumn("case", cases)
     else:
         missing.append("case")
     patients_known = chosen is not None or any(names_patients(column.heading) for column in case_columns)
@@ -103,15 +126,12 @@ def read_case_table(path: Path, headings: Headings, choices: ColumnChoices, join
                 f"{path}: the column {column.heading!r} may identify patients, but is not used; if it does, add "
                 f"{choices.how_to_choose(column.heading)}, and if not, add {choices.how_to_ignore(column.heading)}"
             )
-    if len(used) < 2:
-        raise LemonError(f"{path}: has no {_describe_header(headings)}")
-    if unused:
-        notice(f"{path}: these columns are not used: {', '.join(repr(column.heading) for column in unused)}.")
 
     records = []
     for row, location in enumerate(locations):
         records.append((location, {name: column.cells[row] for name, column in used.items()}))
-    return records
+    other_columns = [column for column in all_columns if column is not used.get("path")]
+    return CaseTable(records, [column.heading for column in unused], other_columns)
 
 
 def _describe_header(headings: Headings) -> str:
@@ -120,8 +140,10 @@ def _describe_header(headings: Headings) -> str:
     return f"header row with a `path` column and one of case, {', '.join(others)}"
 
 
-def _read_csv_columns(path: Path, headings: Headings) -> tuple[list[str], list[_TableColumn]]:
-    """Return the location of each row of a CSV file, and its columns."""
+def _read_csv_columns(
+    path: Path, headings: Headings, case_column: str | None, needs_path: bool
+) -> tuple[list[str], list[TableColumn]]:
+    """Return the location of each row of a CSV file or a workbook, and its columns."""
 
     def has_path(cells: list[str]) -> bool:
         return len(cells) > 1 and "path" in find_columns(cells, headings, path)
@@ -132,16 +154,20 @@ def _read_csv_columns(path: Path, headings: Headings) -> tuple[list[str], list[_
         has_case = any(classify_heading(cell) for cell in cells)
         return has_case or len(find_columns(cells, headings, path)) > 1
 
-    (_, header), *rows = read_rows(path, is_header, _describe_header(headings), may_be_first_row=has_path)
+    def may_be_header(cells: list[str]) -> bool:
+        has_case = any(classify_heading(cell) or cell == case_column for cell in cells)
+        return has_path(cells) or (has_case and len(cells) > 1 and not needs_path)
+
+    (_, header), *rows = read_rows(path, is_header, _describe_header(headings), may_be_first_row=may_be_header)
     rows = [(line, cells) for line, cells in rows if cells != header]
     columns = []
     for position, heading in enumerate(header):
         cells_below = [cells[position] for _, cells in rows]
-        columns.append(_TableColumn(heading or f"column {position + 1}", cells_below))
+        columns.append(TableColumn(heading or f"column {position + 1}", cells_below))
     return [f"{path}, line {line}" for line, _ in rows], columns
 
 
-def _read_json_columns(path: Path, headings: Headings) -> tuple[list[str], list[_TableColumn]]:
+def _read_json_columns(path: Path, headings: Headings) -> tuple[list[str], list[TableColumn]]:
     """Return the location of each object in a JSON list, and a column for each key that any of them has."""
     items = read_json_table(path)
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
@@ -157,7 +183,7 @@ def _read_json_columns(path: Path, headings: Headings) -> tuple[list[str], list[
             rows[f"{path}, item {number}"][heading] = _json_as_cell(value)
     columns = []
     for heading in dict.fromkeys(first_spellings.values()):
-        columns.append(_TableColumn(heading, [cells.get(heading, "") for cells in rows.values()]))
+        columns.append(TableColumn(heading, [cells.get(heading, "") for cells in rows.values()]))
     return list(rows), columns
 
 
@@ -167,7 +193,7 @@ def _json_as_cell(value: Any) -> str:
     return ";".join(str(item).strip() for item in items if item is not None)
 
 
-def _find_chosen_column(path: Path, columns: Sequence[_TableColumn], heading: str | None) -> _TableColumn | None:
+def _find_chosen_column(path: Path, columns: Sequence[TableColumn], heading: str | None) -> TableColumn | None:
     """Return the column that the user says names the patients, if they have said so."""
     if heading is None:
         return None
@@ -180,7 +206,7 @@ def _find_chosen_column(path: Path, columns: Sequence[_TableColumn], heading: st
     return found[0]
 
 
-def _known_case_columns(columns: Sequence[_TableColumn]) -> list[_TableColumn]:
+def _known_case_columns(columns: Sequence[TableColumn]) -> list[TableColumn]:
     """Return the columns with a known case heading, the patient's before the operation's."""
     known = []
     for kind in CaseHeading:
@@ -199,7 +225,7 @@ def _cell_key(cell: str, ignore_punctuation: bool = False) -> str:
     return case_key(name)
 
 
-def _group_rows(locations: Sequence[str], columns: Sequence[_TableColumn], ignore_punctuation: bool) -> DisjointSet:
+def _group_rows(locations: Sequence[str], columns: Sequence[TableColumn], ignore_punctuation: bool) -> DisjointSet:
     """Join the rows that have the same value in any of the columns."""
     groups = DisjointSet(range(len(locations)))
     for column in columns:
@@ -215,7 +241,7 @@ def _group_rows(locations: Sequence[str], columns: Sequence[_TableColumn], ignor
 
 
 def _refuse_joined_patients(
-    locations: Sequence[str], columns: Sequence[_TableColumn], groups: DisjointSet, choices: ColumnChoices
+    locations: Sequence[str], columns: Sequence[TableColumn], groups: DisjointSet, choices: ColumnChoices
 ) -> None:
     """Refuse a table in which one group of rows has two values in the first column, which tells patients apart best."""
     if not columns:
@@ -232,7 +258,7 @@ def _refuse_joined_patients(
             )
 
 
-def _name_groups(row_count: int, columns: Sequence[_TableColumn], groups: DisjointSet) -> list[str]:
+def _name_groups(row_count: int, columns: Sequence[TableColumn], groups: DisjointSet) -> list[str]:
     """Return each row's case, or "" if it has none. A group is named from the first column in which it has a value."""
     names: dict[int, str] = {}
     for column in columns:
@@ -254,7 +280,7 @@ def _refuse_misspelt_heading(path: Path, heading: str, missing: Sequence[str], c
         )
 
 
-def _may_name_patients(column: _TableColumn, cases: Sequence[str], patients_known: bool) -> bool:
+def _may_name_patients(column: TableColumn, cases: Sequence[str], patients_known: bool) -> bool:
     """Tell whether an unused column may know the patients better than `cases` does."""
     cells = column.filled_cells()
     cases_by_value: dict[str, set[str | int]] = defaultdict(set)

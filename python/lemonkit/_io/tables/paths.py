@@ -34,13 +34,15 @@ class PathMatcher:
     All `cells` are needed at once, because one row's match can rule out another's.
     """
 
-    def __init__(self, cells: Iterable[str], files: Iterable[Path], folder: Path) -> None:
+    def __init__(
+        self, cells: Iterable[str], files: Iterable[Path], folder: Path, extension_is_optional: bool = True
+    ) -> None:
         self._files = set(files)
         self._folder = folder
         self._files_by_ending: dict[PathParts, set[Path]] = defaultdict(set)
         for file in self._files:
             parts = _split_path(file.as_posix())
-            parts_without_extension = (*parts[:-1], fold_case(file.stem))
+            parts_without_extension = (*parts[:-1], fold_case(file.stem)) if extension_is_optional else ()
             for ending in _endings(parts) + _endings(parts_without_extension):
                 self._files_by_ending[ending].add(file)
         self._matches = {cell: self._match_whole_cell(cell) for cell in set(cells)}

@@ -1,4 +1,4 @@
-"""Reads CSV and JSON tables as people save them: with any common separator, a title, empty rows and any letter case."""
+"""Reads CSV, Excel and JSON tables as people save them: with any separator, a title, empty rows and any case."""
 
 import csv
 import io
@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from lemonkit._io.tables.cells import alphanumeric_key
+from lemonkit._io.tables.workbooks import XLSX_SUFFIXES, read_sheets
 from lemonkit.errors import LemonError
 
 MAX_FILE_BYTES = 100 << 20
 MAX_TITLE_ROWS = 20  # the table must start within this many rows
 SEPARATORS = ",;\t| "
-WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
+WORKBOOK_SUFFIXES = (*XLSX_SUFFIXES, ".xls", ".ods")
 
 Schema = TypeVar("Schema")
 Headings = Mapping[str, Sequence[str]]  # for each column, the alphanumeric keys of its headings, the preferred first
@@ -66,19 +67,26 @@ def read_json_as(path: Path, schema: type[Schema]) -> Schema:
 def read_rows(
     path: Path, is_first_row: RowTest, first_row_description: str, may_be_first_row: RowTest | None = None
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and the cells of each row of a CSV file, from the first that passes `is_first_row`.
+    """Yield the line number and the cells of each row of a table, from the first that passes `is_first_row`.
 
     The separator is the one that produces such a row. If none does, the weaker test `may_be_first_row` is tried.
     Empty rows and empty last cells are dropped, and each row is then padded to the width of the first.
+    Of a workbook's sheets, exactly one must have such a row.
     """
-    text = read_table_text(path)
+    is_workbook = path.suffix.lower() in XLSX_SUFFIXES
+    sheets = read_sheets(path) if is_workbook else {"": read_table_text(path)}
+    separators = "," if is_workbook else SEPARATORS
     try:
-        start = _find_start(text, is_first_row)
-        if start is None and may_be_first_row:
-            start = _find_start(text, may_be_first_row)
-        if start is None:
+        starts = _find_starts(sheets, separators, is_first_row)
+        if not starts and may_be_first_row:
+            starts = _find_starts(sheets, separators, may_be_first_row)
+        if not starts:
             raise LemonError(f"{path}: has no {first_row_description}")
-        yield from _padded_rows(path, text, start)
+        if len(starts) > 1:
+            first, second, *_ = starts
+            raise LemonError(f"{path}: the sheets {first!r} and {second!r} both hold such a table; save each by itself")
+        [(sheet, start)] = starts.items()
+        yield from _padded_rows(path, sheets[sheet], start)
     except csv.Error as error:
         raise LemonError(f"{path}: {error}") from None
 
@@ -124,9 +132,14 @@ def row_of_location(location: str) -> str:
     return location.rpartition(", ")[2]
 
 
-def _find_start(text: str, is_first_row: RowTest) -> _TableStart | None:
+def _find_starts(sheets: Mapping[str, str], separators: str, is_first_row: RowTest) -> dict[str, _TableStart]:
+    """Return the start of the table in each sheet that has one."""
+    return {name: start for name, text in sheets.items() if (start := _find_start(text, separators, is_first_row))}
+
+
+def _find_start(text: str, separators: str, is_first_row: RowTest) -> _TableStart | None:
     """Try each separator, until one of the first rows passes the test."""
-    for separator in SEPARATORS:
+    for separator in separators:
         top_rows = itertools.islice(_csv_reader(text, separator, strict=False), MAX_TITLE_ROWS)
         for index, row in enumerate(top_rows):
             cells = _strip_cells(row)

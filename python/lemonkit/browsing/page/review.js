@@ -1,11 +1,15 @@
 // The review page's entry point: turns keys, clicks and drags into requests to the server.
 
-import { clamp, draggedBox, element, frameCount, markShown, selectedFrames, state, unseenRanges } from "./state.js";
-import { highlightVideo, render, renderBoxes, renderLabels, renderOverview, showMessage } from "./view.js";
+import { gridVerdicts, showGrid } from "./grid.js";
+import {
+  clamp, draggedBox, element, frameCount, markShown, neighbourIn, selectedFrames, state, unseenRanges,
+} from "./state.js";
+import { highlightVideo, render, renderBoxes, renderLabels, renderMode, renderOverview, showMessage } from "./view.js";
 
 const DEFAULT_ASPECT_RATIO = 16 / 9;
 const MIN_BOX_SIDE = 0.005; // as a fraction of the image; anything smaller was a click
 const FRAMES_PER_JUMP = 10;
+const GRID_KEYS = ["1", "2", "3", "4", "c"]; // the others would act on a frame that is not in view
 
 // Requests.
 
@@ -56,6 +60,19 @@ async function showFrame(videoNumber, frame) {
   render();
 }
 
+/** Move to a frame of the current video. One beyond its ends is in the next or the previous piece of its recording. */
+async function moveToFrame(frame) {
+  const step = frame < 0 ? -1 : Number(frame >= frameCount());
+  const piece = step === 0 ? undefined : neighbourIn(state.overview.recordings, step);
+  if (piece === undefined) {
+    await showFrame(state.videoNumber, frame);
+  } else if (step < 0) {
+    await showFrame(piece, state.overview.videos[piece].sampled + frame);
+  } else {
+    await showFrame(piece, frame - frameCount());
+  }
+}
+
 async function loadImage() {
   const image = element("image");
   image.src = `videos/${state.videoNumber}/images/${state.frame}`;
@@ -72,7 +89,7 @@ async function loadImage() {
 /** Move through the mode's queue. When browsing, that is the video's frames, counted from `fromFrame`. */
 async function advance(steps, fromFrame = state.frame) {
   if (state.mode === "browse") {
-    await showFrame(state.videoNumber, fromFrame + steps);
+    await (steps === 0 ? showFrame(Math.max(state.videoNumber, 0), fromFrame) : moveToFrame(fromFrame + steps));
     return;
   }
   let position;
@@ -97,8 +114,23 @@ async function switchMode(mode) {
   await advance(0);
 }
 
+async function openGrid(audit) {
+  state.mode = "grid";
+  state.audit = audit;
+  renderMode();
+  await showGrid();
+  if (audit.grid.length === 0) showMessage("Every kept frame has been checked.");
+}
+
+async function confirmGrid() {
+  if (state.mode !== "grid") return;
+  const audit = await post("audit", gridVerdicts());
+  state.video = await get(`videos/${state.videoNumber}`);
+  await openGrid(audit);
+}
+
 async function browseVideo(videoNumber) {
-  if (videoNumber < 0 || videoNumber >= state.overview.videos.length) return;
+  if (videoNumber === undefined) return;
   state.mode = "browse";
   await showFrame(videoNumber, 0);
 }
@@ -178,6 +210,8 @@ const BUTTON_ACTIONS = {
   uncertain: () => switchMode("uncertain"),
   browse: () => switchMode("browse"),
   audit: () => switchMode("audit"),
+  grid: async () => openGrid(await get("audit")),
+  confirm: confirmGrid,
   keep: () => judgeFrames({ action: "keep" }),
   reject: () => judgeFrames({ action: "reject" }),
   "keep-video": () => sendVerdict({ action: "keep" }),
@@ -194,13 +228,13 @@ function actionOfKey({ key, shiftKey }) {
   const stride = shiftKey ? FRAMES_PER_JUMP : 1;
   switch (key) {
     case "ArrowLeft":
-      return () => showFrame(state.videoNumber, state.frame - stride);
+      return () => moveToFrame(state.frame - stride);
     case "ArrowRight":
-      return () => showFrame(state.videoNumber, state.frame + stride);
+      return () => moveToFrame(state.frame + stride);
     case "ArrowUp":
-      return () => browseVideo(state.videoNumber - 1);
+      return () => browseVideo(neighbourIn([state.overview.cases.flat()], -1));
     case "ArrowDown":
-      return () => browseVideo(state.videoNumber + 1);
+      return () => browseVideo(neighbourIn([state.overview.cases.flat()], 1));
   }
   // Caps Lock must not turn a verdict on a frame into one on a video.
   const shortcut = shiftKey ? key.toUpperCase() : key.toLowerCase();
@@ -217,8 +251,11 @@ function onKeyDown(event) {
   if (!action) return;
   event.preventDefault();
   // A key that is held down must not queue more than the page can show.
-  if (event.repeat && document.body.ariaBusy === "true") return;
-  enqueue(action);
+  if (event.repeat && (state.mode === "grid" || document.body.ariaBusy === "true")) return;
+  const worksInGrid = GRID_KEYS.includes(event.key.toLowerCase());
+  enqueue(async () => {
+    if (worksInGrid || state.mode !== "grid") await action();
+  });
 }
 
 function onLabelsSubmit(event) {

@@ -1,6 +1,6 @@
 // What the review page currently shows, and questions about it. Videos and frames are numbered from 0.
 
-export const MODES = ["uncertain", "browse", "audit"];
+export const MODES = ["uncertain", "browse", "audit", "grid"];
 
 export const state = {
   overview: null, // the server's list of videos and of uncertain frames
@@ -28,6 +28,12 @@ export function clamp(value, low, high) {
 /** Return the number of the current video's sampled frames. It is 0 if the video was rejected before sampling. */
 export function frameCount() {
   return state.video.time.length;
+}
+
+/** Return the number of the video that is `step` places after the current one in a list of lists, if there is one. */
+export function neighbourIn(lists, step) {
+  const list = lists.find((numbers) => numbers.includes(state.videoNumber));
+  return list?.[list.indexOf(state.videoNumber) + step];
 }
 
 /** Return whether a frame of the current video will be kept once the verdicts are applied. */

@@ -10,30 +10,48 @@ const VERDICT_STRIP = { top: 34, height: 8 };
 /** Show a line of text under the timeline. */
 export function showMessage(text) {
   element("message").textContent = text;
+  element("sheet-message").textContent = text;
 }
 
-/** Fill the list of videos and the suggested procedures. A click on a video calls `onClick` with its number. */
+/** Fill the list of cases and the suggested procedures. A click on a video calls `onClick` with its number. */
 export function renderOverview(onClick) {
-  state.overview.videos.forEach((video, videoNumber) => {
-    const outcome = video.reason ?? `${video.kept} of ${video.sampled} kept`;
-    const details = document.createElement("small");
-    details.textContent = `${video.id.slice(0, 8)} · ${outcome}`;
-    const item = document.createElement("li");
-    item.title = video.name;
-    item.append(video.name, details);
-    item.onclick = () => onClick(videoNumber);
-    element("videos").append(item);
-  });
+  const { cases } = state.overview;
+  const hasCases = cases.length < state.overview.videos.length || state.overview.videos.some((video) => video.case);
+  for (const videoNumbers of cases) {
+    const videos = videoNumbers.map((videoNumber) => state.overview.videos[videoNumber]);
+    const names = [...new Set(videos.map((video) => video.case).filter(Boolean))];
+    if (hasCases) {
+      const heading = document.createElement("li");
+      heading.className = "case";
+      heading.textContent = names.length > 0 ? `Case ${names.join(", ")}` : "A case with no name";
+      element("videos").append(heading);
+    }
+    for (const videoNumber of videoNumbers) {
+      element("videos").append(videoItem(videoNumber, onClick));
+    }
+  }
   for (const name of state.overview.procedures) {
     element("known-procedures").append(new Option(name));
   }
 }
 
+function videoItem(videoNumber, onClick) {
+  const video = state.overview.videos[videoNumber];
+  const outcome = video.reason ?? `${video.kept} of ${video.sampled} kept`;
+  const details = document.createElement("small");
+  details.textContent = [video.id.slice(0, 8), video.piece && `piece ${video.piece}`, outcome].filter(Boolean).join(" · ");
+  const item = document.createElement("li");
+  item.id = `video-${videoNumber}`;
+  item.title = video.name;
+  item.append(video.name, details);
+  item.onclick = () => onClick(videoNumber);
+  return item;
+}
+
 /** Highlight the current video in the list. */
 export function highlightVideo() {
-  const list = element("videos");
-  list.querySelector(".current")?.classList.remove("current");
-  const item = list.children[state.videoNumber];
+  element("videos").querySelector(".current")?.classList.remove("current");
+  const item = element(`video-${state.videoNumber}`);
   item.classList.add("current");
   item.scrollIntoView({ block: "nearest" });
 }
@@ -44,15 +62,21 @@ export function renderLabels() {
   element("robotic").value = String(state.video.robotic);
 }
 
-/** Draw all that depends on the current frame, apart from its image. */
-export function render() {
+/** Show the mode, and the progress in it. */
+export function renderMode() {
   for (const mode of MODES) {
     element(mode).classList.toggle("current", mode === state.mode);
   }
+  document.body.classList.toggle("in-grid", state.mode === "grid");
+  element("progress").textContent = progressText();
+}
+
+/** Draw all that depends on the current frame, apart from its image. */
+export function render() {
+  renderMode();
   renderOutcome();
   element("details").textContent = frameDetails();
   element("scope").textContent = scopeTitle();
-  element("progress").textContent = progressText();
   renderTimeline();
   renderBoxes();
 }
@@ -96,6 +120,7 @@ function progressText() {
     return `${Math.min(state.queueIndex + 1, total)} of ${total}`;
   }
   const { checked, misses, low, high } = state.audit;
+  if (checked === 0 && state.mode === "grid") return "No frame has been checked yet.";
   if (checked === 0) return "Reject each frame that shows what it should not, outside the masks. Keep the others.";
   const interval = `95% interval ${percent(low)} to ${percent(high)}`;
   return `${misses} missed in ${checked}: ${percent(misses / checked)} (${interval})`;

@@ -6,7 +6,8 @@ are cosine distances between the curation embeddings.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import faiss
@@ -34,6 +35,13 @@ class NearestFrames(NamedTuple):
     distances: _Distances
 
 
+class _Timeline(NamedTuple):
+    """The kept frames of a video, or of all pieces of a recording, and their ascending times."""
+
+    frames: Frames
+    times: NDArray[np.float64]
+
+
 def neighbour_pools(videos: Sequence[KeptVideo], anchors: Frames, reach: float) -> Frames:
     """Return four kept frames for each anchor. A pool that cannot be filled repeats its frames, or else the anchor.
 
@@ -41,13 +49,13 @@ def neighbour_pools(videos: Sequence[KeptVideo], anchors: Frames, reach: float) 
     """
     nearest = nearest_in_other_cases(videos, anchors) if reach else _nothing_found(len(anchors))
     pools = np.empty_like(nearest.frames)
-    for video in videos:
+    for video, timeline in _with_timelines(videos):
         rows = _anchor_rows(video, anchors)
         in_video = anchors[rows] - video.first
         max_distances = reach * _distances_to_adjacent(video, in_video)
         qualifies = nearest.distances[rows] < max_distances[:, None]
         from_other_cases = np.where(qualifies, nearest.frames[rows], _MISSING)
-        from_same_video = _frames_at_offsets(video, in_video, _TEMPORAL_OFFSETS)
+        from_same_video = _frames_at_offsets(timeline, video, in_video, _TEMPORAL_OFFSETS)
         pools[rows] = _fill_pools(np.hstack([from_other_cases, from_same_video]), anchors[rows])
     return pools
 
@@ -157,19 +165,38 @@ def _merge(old: NearestFrames, new: NearestFrames) -> NearestFrames:
     return NearestFrames(np.take_along_axis(frames, best, 1), np.take_along_axis(distances, best, 1))
 
 
-def _frames_at_offsets(video: KeptVideo, in_video: Frames, offsets: Sequence[int]) -> Frames:
-    """Return, for some of a video's frames, the other kept frames within half a second of each offset in time."""
-    target_times = video.times[in_video, None] + np.array(offsets)
-    midpoints = (video.times[1:] + video.times[:-1]) / 2
+def _with_timelines(videos: Sequence[KeptVideo]) -> Iterator[tuple[KeptVideo, _Timeline]]:
+    """Yield each video with its timeline, which for a piece is that of its whole recording."""
+    pieces_by_recording = defaultdict(list)
+    for video in videos:
+        if video.recording is None:
+            yield video, _timeline_of([video])
+        else:
+            pieces_by_recording[video.recording].append(video)
+    for pieces in pieces_by_recording.values():
+        timeline = _timeline_of(sorted(pieces, key=lambda piece: piece.start))
+        for piece in pieces:
+            yield piece, timeline
+
+
+def _timeline_of(pieces: Sequence[KeptVideo]) -> _Timeline:
+    frames = np.concatenate([piece.first + np.arange(len(piece.times)) for piece in pieces])
+    return _Timeline(frames, np.concatenate([piece.start + piece.times for piece in pieces]))
+
+
+def _frames_at_offsets(timeline: _Timeline, video: KeptVideo, in_video: Frames, offsets: Sequence[int]) -> Frames:
+    """Return, for some of a video's frames, the other frames of a timeline within half a second of each offset."""
+    target_times = video.start + video.times[in_video, None] + np.array(offsets)
+    midpoints = (timeline.times[1:] + timeline.times[:-1]) / 2
     nearest = np.searchsorted(midpoints, target_times)
-    is_on_time = abs(video.times[nearest] - target_times) <= 0.5
-    is_another_frame = nearest != in_video[:, None]
-    return np.where(is_on_time & is_another_frame, video.first + nearest, _MISSING)
+    is_on_time = abs(timeline.times[nearest] - target_times) <= 0.5
+    is_another_frame = timeline.frames[nearest] != video.first + in_video[:, None]
+    return np.where(is_on_time & is_another_frame, timeline.frames[nearest], _MISSING)
 
 
 def _distances_to_adjacent(video: KeptVideo, in_video: Frames) -> _Distances:
     """Return each frame's distance to the one a second earlier, or else to the next closest in time, or else 0."""
-    candidates = _frames_at_offsets(video, in_video, _ADJACENT_OFFSETS)
+    candidates = _frames_at_offsets(_timeline_of([video]), video, in_video, _ADJACENT_OFFSETS)
     adjacent = _fill_pools(candidates, video.first + in_video)[:, 0] - video.first
     embeddings = video.embeddings()
     squared_distances = np.square(embeddings[in_video] - embeddings[adjacent]).sum(axis=1)

@@ -65,7 +65,7 @@ COMPONENTS: list[Component] = [
         "inside",
         "Rejects out-of-body frames, with a margin in time",
         f"{_CONTENT}.inside:Inside",
-        "3",
+        "4",
     ),
     Component(
         "inside-fast",

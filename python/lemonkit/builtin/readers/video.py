@@ -36,13 +36,17 @@ class VideoReader(Reader):
         """Accept the common extensions of video containers."""
         return bool(VIDEO_SUFFIX.fullmatch(path.suffix))
 
+    def locate(self, path: Path) -> Path | lc.FileParts:
+        """Return where in a file its video lies. Here, that is all of it."""
+        return path
+
     def is_still(self, path: Path) -> bool:
         """Say no without opening the file."""
         return False
 
     def media_info(self, path: Path) -> lc.VideoInfo:
         """Read the container's header."""
-        return call_decoder(lc.probe, path)
+        return call_decoder(lc.probe, self.locate(path))
 
     def read_frames(self, path: Path, times: Sequence[float]) -> Iterable[RGBImage]:
         """Decode frames at their full size."""
@@ -50,11 +54,13 @@ class VideoReader(Reader):
 
     def frames_at(self, path: Path, times: Sequence[float], settings: DecodeSettings) -> FrameStream:
         """Decode frames with their true times, also at a variable frame rate."""
-        return _stream(settings, lc.stream_frames, path, times, settings.size, settings.threads)
+        arguments = (times, settings.size, settings.threads, settings.skip_deblocking)
+        return _stream(settings, lc.stream_frames, self.locate(path), *arguments)
 
     def sample(self, path: Path, fps: float, tolerance: float, settings: DecodeSettings) -> FrameStream:
         """Decode the cheapest frame within the tolerance of each time, which is often a keyframe."""
-        return _stream(settings, lc.sample_frames, path, fps, settings.size, tolerance, settings.threads)
+        arguments = (fps, settings.size, tolerance, settings.threads, settings.skip_deblocking)
+        return _stream(settings, lc.sample_frames, self.locate(path), *arguments)
 
     def storyboard(self, path: Path, settings: DecodeSettings) -> Sequence[RGBImage]:
         """Decode the cheapest frame near each of the 16 times, in one call."""
@@ -66,7 +72,7 @@ class VideoReader(Reader):
         grid = (STORYBOARD_SIDE, STORYBOARD_SIDE)
         board_size = (STORYBOARD_SIDE * width, STORYBOARD_SIDE * height)
         exact = False
-        board = call_decoder(lc.storyboard, path, grid, board_size, exact, settings.threads)
+        board = call_decoder(lc.storyboard, self.locate(path), grid, board_size, exact, settings.threads)
         tiles = []
         for row in np.vsplit(board, STORYBOARD_SIDE):
             tiles += [np.ascontiguousarray(tile) for tile in np.hsplit(row, STORYBOARD_SIDE)]
@@ -74,11 +80,11 @@ class VideoReader(Reader):
 
     def scan(self, path: Path) -> lc.VideoContents:
         """Read every packet, and decode none."""
-        return call_decoder(lc.scan, path)
+        return call_decoder(lc.scan, self.locate(path))
 
 
 def _stream(
-    settings: DecodeSettings, function: Callable[..., lc.FrameIterator], path: Path, *arguments: Any
+    settings: DecodeSettings, function: Callable[..., lc.FrameIterator], path: Path | lc.FileParts, *arguments: Any
 ) -> FrameStream:
     """Start one of lemon_core's frame iterators, in a subprocess unless the settings say otherwise."""
     if settings.isolated:

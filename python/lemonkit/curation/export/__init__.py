@@ -1,1 +1,5 @@
-"""Exports a data set as images or as videos. `folder.py` keeps an export up to date, and the others write its files."""
+"""Exports a data set, or a part of it.
+
+`subset.py` chooses the frames. `folder.py` keeps a folder up to date, whose files `images.py` and `videos.py` write.
+`datasets.py` writes a whole data set.
+"""

@@ -1,181 +1,171 @@
-"""Exports a video at its full frame rate, trimmed and masked, in the layout of LEMON's curation (Che et al., 2025).
-
-Curation sampled about one frame a second, so the frames between the samples go through the filters here.
-"""
+"""Exports whole videos, in the layout of LEMON's curation (Che et al., 2025), or clips around chosen frames."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-import lemon_core as lc
 from lemonkit._io.files import UnusableFileError, atomic, write_json
 from lemonkit._io.hashing import key_of
-from lemonkit._io.images import Boxes, RGBImage, as_boxes
+from lemonkit._io.images import RGBImage
 from lemonkit._io.video_encoding import encode_video, require_ffmpeg
 from lemonkit.curation.config import Curation
-from lemonkit.curation.export.folder import Exporter
+from lemonkit.curation.export.folder import Exporter, ExportItem, name_of
+from lemonkit.curation.export.footage import Footage, OutputFrame, Piece, Span
+from lemonkit.curation.export.manifest import ManifestEntry
+from lemonkit.curation.export.subset import Subset
 from lemonkit.curation.ingest.sources import is_unchanged, open_source
-from lemonkit.curation.video.analyse import analyse_frames
-from lemonkit.curation.video.decide import FrameDecisions
 from lemonkit.curation.video.embedder import Embedder
-from lemonkit.curation.video.render import FrameRenderer, redact
-from lemonkit.dataset import Dataset, SourceStatus, Verdicts, VideoRow, read_sources
-from lemonkit.plugins.filters import FrameFilter, Mask, RegionFilter
-from lemonkit.plugins.media import MediaFile
+from lemonkit.curation.video.stereo import one_eye_of
+from lemonkit.dataset import Dataset, VideoRow, read_sources
+from lemonkit.plugins.filters import FrameFilter, RegionFilter
 
 MAX_FPS = 120
-
-
-@dataclass(frozen=True)
-class _CheckedFrames:
-    """The decisions and boxes of some of a video's frames. A frame between two of them is subject to both."""
-
-    times: NDArray[np.float64]
-    kept: NDArray[np.bool_]
-    boxes: list[Boxes]
-
-    def passes(self, times: Sequence[float]) -> NDArray[np.bool_]:
-        """Tell, for each time, whether the checked frames around it are kept."""
-        return np.array([self.kept[self._neighbours(time)].all() for time in times])
-
-    def boxes_at(self, time: float) -> Boxes:
-        """Return the boxes of the checked frames around a time."""
-        return np.concatenate(self.boxes[self._neighbours(time)])
-
-    def _neighbours(self, time: float) -> slice:
-        """Return the checked frame at a time, or else those before and after it."""
-        at_or_before = int(np.searchsorted(self.times, time, "right")) - 1
-        at_or_after = int(np.searchsorted(self.times, time, "left"))
-        return slice(max(at_or_before, 0), at_or_after + 1)
-
-
-@dataclass(frozen=True)
-class _OutputFrame:
-    """A frame of an exported video. Unless it is surgical, it is all black."""
-
-    time: float
-    is_surgical: bool
-    boxes: Boxes
-
-    def annotation(self) -> dict[str, Any]:
-        """Return the frame's entry in LEMON's JSON file."""
-        if not self.is_surgical:
-            return {"class": "non-surgical", "boxes": None}
-        return {"class": "surgical", "boxes": self.boxes.tolist() if len(self.boxes) else None}
+NOTHING_PASSES = "no frame passes once those between the samples are checked"
 
 
 class VideoExporter(Exporter):
-    """Writes each video from its file, with a JSON file of its frames. Every `every`-th frame is checked."""
+    """Writes each video from its file, with a JSON file of its frames. The pieces of a recording become one video."""
 
     kind = "videos"
-    suffixes = (".mp4", ".json")
+    suffixes: ClassVar[Sequence[str]] = (".mp4", ".json")
+    table_file = "videos.csv"
+    table_header = ("file", "video", "case", "start", "end")
 
-    def __init__(self, dataset: Dataset, curation: Curation, device: str, every: int) -> None:
+    def __init__(self, dataset: Dataset, subset: Subset, curation: Curation, device: str, every: int) -> None:
         require_ffmpeg()
-        self._dataset = dataset
+        super().__init__(dataset, subset)
+        self.checked_every: int = every
         self._curation = curation.with_fitted_weights(dataset.review)
-        self._every = every
         self._embedder = Embedder(curation.embedder, device)
         sources, _ = read_sources(dataset.path)
         self._sources = {source.video: source for source in sources if is_unchanged(source)}
+        self._starts = {number: start for starts in dataset.recordings for number, start in starts.items()}
 
-    def accepts(self, row: VideoRow) -> bool:
-        """Tell whether the row is a video's, and not an image's, which has no frame rate."""
-        return bool(row["fps"])
+    def items(self, rows: Mapping[int, VideoRow]) -> list[ExportItem]:
+        """Join consecutive pieces that have one size, and leave out images, which have no frame rate."""
+
+        def format_of(number: int) -> tuple[object, ...] | None:
+            row = rows.get(number)
+            if row is None or not row["fps"] or not row["shard"]:
+                return None
+            return row["width"], row["height"], self.has_input(row)
+
+        whole_videos = [[number] for number in rows if number not in self._starts]
+        items: list[ExportItem] = []
+        for pieces in [*whole_videos, *map(list, self.dataset.recordings)]:
+            for piece_format, numbers in itertools.groupby(pieces, format_of):
+                if piece_format:
+                    items.append({number: rows[number] for number in numbers})
+        return [item for item in items if any(row["video"] in self.subset.videos for row in item.values())]
 
     def has_input(self, row: VideoRow) -> bool:
         """Tell whether the video's file is there, unchanged."""
         return row["video"] in self._sources
 
-    def key(self, row: VideoRow) -> str:
-        """Return a key of a video's shard, the filters that check it, and the reviewer's verdicts."""
-        verdicts = self._dataset.review.verdicts(row["video"]).overrides()
-        return key_of(row["shard"], self._curation.records(FrameFilter, RegionFilter), self._every, verdicts.as_json())
+    def key(self, item: ExportItem) -> str:
+        """Return a key of the videos' shards, the filters that check them, and the reviewer's verdicts."""
+        shards = [row["shard"] for row in item.values()]
+        verdicts = [self.dataset.review.verdicts(row["video"]).overrides().as_json() for row in item.values()]
+        return key_of(*shards, self._curation.records(FrameFilter, RegionFilter), self.checked_every, *verdicts)
 
-    def write(self, video_number: int, row: VideoRow, folder: Path) -> int:
-        """Write one video, and return the number of its frames, black ones included."""
-        video_id = row["video"]
-        if not self.has_input(row):
-            raise UnusableFileError(SourceStatus.GONE)
-        video = open_source(self._sources[video_id], self._curation.readers, self._curation.options.short_side)
-        fps = min(row["fps"], MAX_FPS)
-        mask = self._dataset.mask(video_number)
+    def write(self, item: ExportItem, folder: Path) -> ManifestEntry:
+        """Write one video. Its count of frames includes black ones."""
+        footage = self._open(item)
+        written = _write_video(footage.frames(), footage, folder, name_of(item))
+        if written is None:
+            raise UnusableFileError(NOTHING_PASSES)
+        return {"frames": written.pop("frames"), "files": [written]}
 
-        times, dense = self._check_densely(video, fps, mask)
-        verdicts = self._dataset.review.verdicts(video_id)
-        first, frames = _plan_frames(times, self._curated_frames(video_number), dense, verdicts, video.size)
-        decoded = itertools.islice(video.sample(fps), first, None)
-        with atomic(folder / f"{video_id}.mp4") as partial:
-            encode_video(_render(frames, decoded, mask), video.size, fps, partial)
-        annotations = {f"{video_id}-{number}": frame.annotation() for number, frame in enumerate(frames)}
-        write_json(folder / f"{video_id}.json", annotations)
-        return len(frames)
+    def table_rows(self, item: ExportItem, entry: ManifestEntry) -> Iterator[Sequence[object]]:
+        """Yield each file, with its first video, its case, and its span from the start of that video."""
+        first = next(iter(item.values()))
+        for file in entry.get("files", [{"file": f"{name_of(item)}.mp4"}]):  # earlier releases noted no span
+            yield file["file"], first["video"], first["case"], file.get("start"), file.get("end")
 
-    def _curated_frames(self, video_number: int) -> _CheckedFrames:
-        """Return what curation decided of a video's sampled frames."""
-        rows = self._dataset.rows_of(video_number)
-        frames = self._dataset.frames.slice(rows.start, len(rows))
-        boxes_by_frame = [as_boxes(boxes or []) for boxes in frames["boxes"].to_pylist()]
-        return _CheckedFrames(frames["time"].to_numpy(), frames["kept"].to_numpy(), boxes_by_frame)
+    def _open(self, item: ExportItem) -> Footage:
+        pieces = []
+        for (number, row), start in zip(item.items(), self._starts_within(item), strict=True):
+            file = open_source(self._sources[row["video"]], self._curation.readers, self._curation.options.short_side)
+            verdicts = self.dataset.review.verdicts(row["video"]).overrides()
+            pieces.append(Piece(number, one_eye_of(file, row["stereo"]), start, verdicts))
+        fps = min(next(iter(item.values()))["fps"], MAX_FPS)
+        return Footage(self.dataset, pieces, fps, self.checked_every, self._curation, self._embedder)
 
-    def _check_densely(self, video: MediaFile, fps: float, mask: Mask) -> tuple[list[float], _CheckedFrames]:
-        """Run the filters on every few frames and on the last. Return the times of all frames, and the outcome."""
-        all_times: list[float] = []
-
-        def frames_to_check() -> Iterator[lc.Frame]:
-            unchecked = None
-            for index, frame in enumerate(video.sample(fps)):
-                all_times.append(frame.time)
-                if index % self._every == 0:
-                    unchecked = None
-                    yield frame
-                else:
-                    unchecked = frame
-            if unchecked is not None:
-                yield unchecked
-
-        renderer = FrameRenderer(mask, self._curation.options.jpeg_quality)
-        frame_filters = self._curation.of_kind(FrameFilter)
-        region_filters = self._curation.of_kind(RegionFilter)
-        analysis = analyse_frames(frames_to_check(), renderer, region_filters, frame_filters, self._embedder)
-        decisions = FrameDecisions(analysis.times)
-        decisions.apply_frame_filters(frame_filters, analysis.scores)
-        return all_times, _CheckedFrames(analysis.times, decisions.kept, analysis.boxes)
+    def _starts_within(self, item: ExportItem) -> list[float]:
+        """Return the time at which each of an item's videos begins, from the start of the first."""
+        starts = [self._starts.get(number, 0.0) for number in item]
+        return [start - starts[0] for start in starts]
 
 
-def _plan_frames(
-    times: Sequence[float], curated: _CheckedFrames, dense: _CheckedFrames, verdicts: Verdicts, size: tuple[int, int]
-) -> tuple[int, list[_OutputFrame]]:
-    """Return the index of the first frame that passes, and the frames from that one to the last that does."""
-    # A reviewer's "keep" lets through the very frames that they saw, and none of those around them.
-    actions = verdicts.overrides().frame_actions(np.array(times))
-    kept_by_reviewer = actions > 0
-    rejected_by_reviewer = actions < 0
-    passes = curated.passes(times) & (dense.passes(times) | kept_by_reviewer) & ~rejected_by_reviewer
-    passing = np.flatnonzero(passes).tolist()
-    if not passing:
-        raise UnusableFileError("no frame passes once those between the samples are checked")
+class ClipExporter(VideoExporter):
+    """Writes a folder for each video, with clips that reach `seconds` before and after each chosen frame."""
 
-    frames = []
-    for index in range(passing[0], passing[-1] + 1):
-        time = times[index]
-        boxes = np.concatenate([curated.boxes_at(time), dense.boxes_at(time), verdicts.boxes_at(time, *size)])
-        frames.append(_OutputFrame(time, bool(passes[index]), np.unique(boxes, axis=0)))
-    return passing[0], frames
+    kind = "clips"
+    suffixes = ("",)
+
+    def __init__(
+        self, dataset: Dataset, subset: Subset, curation: Curation, device: str, every: int, seconds: float
+    ) -> None:
+        super().__init__(dataset, subset, curation, device, every)
+        self._seconds = seconds
+        self._times = dataset.column("time").to_numpy()
+
+    def is_complete(self, path: Path, entry: ManifestEntry) -> bool:
+        """Tell whether a video's folder has all its clips."""
+        return len(list(path.glob("*.mp4"))) == len(entry["files"])
+
+    def key(self, item: ExportItem) -> str:
+        """Return a key that also has the clips' length."""
+        return key_of(super().key(item), self._seconds)
+
+    def write(self, item: ExportItem, folder: Path) -> ManifestEntry:
+        """Write one video's clips, each named by the millisecond at which its span begins."""
+        footage = self._open(item)
+        name = name_of(item)
+        files = []
+        with atomic(folder / name) as partial:
+            partial.mkdir()
+            for span in self._spans(item):
+                written = _write_video(footage.frames(span), footage, partial, f"{name}_{round(1000 * span[0]):09d}")
+                if written:
+                    files.append(written | {"file": f"{name}/{written['file']}"})
+            if not files:
+                raise UnusableFileError(NOTHING_PASSES)
+        return {"frames": sum(file.pop("frames") for file in files), "files": files}
+
+    def _spans(self, item: ExportItem) -> list[Span]:
+        """Return the spans around an item's chosen frames. Those that overlap are joined."""
+        spans: list[Span] = []
+        for number, start in zip(item, self._starts_within(item), strict=True):
+            rows = self.dataset.rows_of(number)
+            for time in (start + self._times[rows][self.subset.frames[rows]]).tolist():
+                first = max(time - self._seconds, 0)
+                if spans and first <= spans[-1][1]:
+                    first, _ = spans.pop()
+                spans.append((first, time + self._seconds))
+        return spans
 
 
-def _render(frames: Sequence[_OutputFrame], decoded_frames: Iterator[lc.Frame], mask: Mask) -> Iterator[RGBImage]:
-    """Yield the image of each output frame, at the size at which it is decoded."""
-    for frame in frames:
-        decoded = next(decoded_frames, None)
-        if decoded is None or decoded.time != frame.time:
-            raise UnusableFileError("it no longer decodes to the frames that were checked")
-        if frame.is_surgical:
-            yield redact(decoded.pixels, frame.boxes, mask)
-        else:
-            yield np.zeros_like(decoded.pixels)
+def _write_video(frames: Iterator[OutputFrame], footage: Footage, folder: Path, name: str) -> dict[str, Any] | None:
+    """Write frames as NAME.mp4 and NAME.json, and return the file's name, span and length, if there are any."""
+    first = next(frames, None)
+    if first is None:
+        return None
+    width, height = footage.size
+    black = np.zeros((height, width, 3), np.uint8)
+    annotations = {}
+    times = []
+
+    def images() -> Iterator[RGBImage]:
+        for number, frame in enumerate(itertools.chain([first], frames)):
+            annotations[f"{name}-{number}"] = frame.annotation()
+            times.append(round(frame.time, 3))
+            yield black if frame.image is None else frame.image
+
+    with atomic(folder / f"{name}.mp4") as partial:
+        encode_video(images(), footage.size, footage.fps, partial)
+    write_json(folder / f"{name}.json", annotations)
+    return {"file": f"{name}.mp4", "start": times[0], "end": times[-1], "frames": len(times)}

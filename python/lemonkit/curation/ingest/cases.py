@@ -2,13 +2,16 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lemonkit._io.progress import format_count, notice
-from lemonkit._io.tables import PathMatcher, case_key, row_of_location
+from lemonkit._io.tables import case_key
 from lemonkit.curation.ingest.metadata import MetadataRow, read_table
+from lemonkit.curation.ingest.row_matching import match_rows
+from lemonkit.curation.ingest.table_columns import with_current_columns
 from lemonkit.dataset import Catalogue, Source, is_case_hash
 from lemonkit.errors import LemonError
 
@@ -23,7 +26,7 @@ def assign_cases(
 ) -> tuple[list[Source], Catalogue]:
     """Return the sources with their cases, and the catalogue that remembers how those were found.
 
-    The pattern applies first, then earlier tables, and last the latest table, so that it overrules the others.
+    The patient's id in a file is overruled by the pattern, that by earlier tables, and those by the latest table.
     All of them are remembered, so that files which are added later find their cases too.
     """
     catalogue = _with_table(earlier, table)
@@ -33,11 +36,16 @@ def assign_cases(
     assigned = list(sources)
     if catalogue.case_pattern:
         assigned = _apply_pattern(assigned, catalogue.case_pattern, earlier, is_new=case_pattern is not None)
+    assigned = [
+        replace(source, case=source.patient_id) if source.patient_id and not source.case else source
+        for source in assigned
+    ]
     for earlier_table in map(Path, catalogue.earlier_tables):
         if earlier_table.is_file():
             assigned = _apply_earlier_table(assigned, earlier_table, catalogue)
     if catalogue.table:
         assigned = _apply_table(assigned, Path(catalogue.table), catalogue, is_new=table is not None)
+    assigned = with_current_columns(assigned, catalogue, is_strict=False)
 
     _announce_changed_cases(sources, assigned)
     _announce_missing_cases(assigned)
@@ -93,7 +101,7 @@ def _apply_pattern(sources: list[Source], text: str, earlier: Catalogue, is_new:
             replaced_pattern = re.compile(earlier.case_pattern)
 
     def may_take(source: Source, case: str) -> bool:
-        if source.case is None:
+        if source.case in (None, source.patient_id):
             return True
         if is_case_hash(source.case) and source.case == earlier.case_hash(case):
             return True
@@ -147,53 +155,37 @@ def _apply_earlier_table(sources: list[Source], table: Path, catalogue: Catalogu
     return [before if before.video else after for before, after in zip(sources, applied, strict=True)]
 
 
-def _apply_table(sources: Sequence[Source], table: Path, catalogue: Catalogue, is_new: bool) -> list[Source]:
-    """Set the fields of each source that a table has a row for.
-
-    Recorders reuse names, so a row applies only to the file that is at its path now, or else was there last.
-    """
-    oldest_first = sorted(enumerate(sources), key=lambda item: (not item[1].is_gone, item[1].modified_ns))
-    index_by_path = {source.path: index for index, source in oldest_first}
-    source_by_path = {path: sources[index] for path, index in index_by_path.items()}
-
-    rows = read_table(table, catalogue.case_columns.get(str(table)), catalogue.ignored_columns)
-    row_by_path, unmatched = _match_rows(rows, source_by_path, table.parent)
-    if is_new and not row_by_path:
-        raise LemonError(f"{table}: no row names an input file; the first has {unmatched[0].path!r}")
+def _apply_table(sources: Sequence[Source], path: Path, catalogue: Catalogue, is_new: bool) -> list[Source]:
+    """Set the fields of each source that a table has a row for. A file's row overrules that of its folder or case."""
+    table = read_table(path, catalogue.case_columns.get(str(path)), catalogue.ignored_columns)
+    by_source, unmatched, _ = match_rows(table.rows, sources, path.parent)
+    if is_new and not by_source:
+        first = unmatched[0]
+        if not first.path:
+            raise LemonError(f"{path}: gives no path, and no input file has one of its cases, such as {first.name!r}")
+        raise LemonError(f"{path}: no row names an input file; the first has {first.name!r}")
     if unmatched:
-        notice(f"{table}: {len(unmatched):,} of the rows name no input file, such as {unmatched[0].path!r}.")
+        notice(f"{path}: {len(unmatched):,} of the rows name no input file, such as {unmatched[0].name!r}.")
+    if table.other_headings:
+        headings = ", ".join(map(repr, table.other_headings))
+        notice(f"{path}: these columns are kept in the private folder, for `lemon export --where`: {headings}.")
 
     updated = list(sources)
-    for path, row in row_by_path.items():
-        updated[index_by_path[path]] = replace(source_by_path[path], **row.fields)
+    for number, groups in by_source.items():
+        for rows in groups:
+            updated[number] = replace(updated[number], **_agreed_fields(rows))
     return updated
 
 
-def _match_rows(
-    rows: Sequence[MetadataRow], source_by_path: Mapping[Path, Source], folder: Path
-) -> tuple[dict[Path, MetadataRow], list[MetadataRow]]:
-    """Return each file's row, and the rows that name no file. Ambiguous and contradictory rows are refused."""
-    matcher = PathMatcher([row.path for row in rows], source_by_path, folder)
-    row_by_path: dict[Path, MetadataRow] = {}
-    unmatched = []
-    for row in rows:
-        paths = matcher.candidates(row.path)
-        if not paths:
-            unmatched.append(row)
-        if len(paths) > 1 and not _is_one_moved_file([source_by_path[path] for path in paths]):
-            raise LemonError(f"{row.location}: {row.path} may be {paths[0]} or {paths[1]}; give more of its path")
-        for path in paths:
-            first_row = row_by_path.setdefault(path, row)
-            if first_row.fields != row.fields:
-                other = row_of_location(first_row.location)
-                raise LemonError(f"{row.location}: says other things of {row.path} than {other}")
-    return row_by_path, unmatched
-
-
-def _is_one_moved_file(sources: Sequence[Source]) -> bool:
-    """Tell whether sources all have one size, and at most one of them is still there."""
-    present = [source for source in sources if not source.is_gone]
-    return len({source.size for source in sources}) == 1 and len(present) <= 1
+def _agreed_fields(rows: Sequence[MetadataRow]) -> dict[str, Any]:
+    """Return the fields on which some rows agree. A patient's rows may be of different operations."""
+    first, *others = rows
+    fields = {
+        name: value for name, value in first.fields.items() if all(row.fields.get(name) == value for row in others)
+    }
+    if not first.path:
+        fields.pop("case", None)  # that is how the row found the file
+    return fields
 
 
 def _announce_changed_cases(before: Sequence[Source], after: Sequence[Source]) -> None:

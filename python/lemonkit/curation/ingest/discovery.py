@@ -16,7 +16,7 @@ from lemonkit.plugins.media import Readers, find_reader, open_media
 from lemonkit.runs import layout
 
 STORYBOARD_SUFFIX = ".storyboard.jpg"
-OUTPUT_KINDS_BY_MANIFEST = {EXPORT_MANIFEST: ("images", "videos"), OUTPUT_MANIFEST: ("predict", "embed")}
+OUTPUT_KINDS_BY_MANIFEST = {EXPORT_MANIFEST: ("images", "videos", "clips"), OUTPUT_MANIFEST: ("predict", "embed")}
 MAX_CAUSES_SHOWN = 3
 
 
@@ -45,7 +45,7 @@ def gather_sources(
         for file in files:
             source = source_at(file)
             stored = not_yet_found.pop(_version_of(source), None)
-            source = replace(stored, error=None) if stored else _with_duration(source, readers)
+            source = replace(stored, error=None) if stored else _with_header(source, readers)
             if source.error and not _is_meant_as_input(file, named, readers):
                 other_files.append(file)
             else:
@@ -93,12 +93,13 @@ def _version_of(source: Source) -> tuple[Path, int, int]:
     return source.path, source.size, source.modified_ns
 
 
-def _with_duration(source: Source, readers: Readers) -> Source:
-    """Return a source with the duration in its header, or with the reason why that cannot be read."""
+def _with_header(source: Source, readers: Readers) -> Source:
+    """Return a source with the duration and the patient in its header, or with the reason why that cannot be read."""
     if source.path.is_dir():
         return replace(source, error="the folder cannot be listed")
     try:
-        return replace(source, duration=open_media(source.path, readers).info.duration)
+        media = open_media(source.path, readers)
+        return replace(source, duration=media.info.duration, patient_id=media.patient_id)
     except UnusableFileError as error:
         return replace(source, error=error.cause)
 

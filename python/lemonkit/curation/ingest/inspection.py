@@ -14,6 +14,7 @@ from lemonkit.curation.config import Curation
 from lemonkit.curation.ingest.cost import Estimate, estimate_curation
 from lemonkit.curation.ingest.discovery import STORYBOARD_SUFFIX, gather_sources
 from lemonkit.curation.ingest.sources import open_source
+from lemonkit.curation.video.stereo import find_stereo_layout
 from lemonkit.dataset import Source
 from lemonkit.plugins.media import MediaFile
 
@@ -27,7 +28,7 @@ class InspectedFile:
     """What an inspection found out about one file, which has either `info` or an `error`.
 
     The duration in `info` comes from a scan of the whole file, unless the inspection was quick. `copy_of` is the
-    first file with the same bytes.
+    first file with the same bytes. `stereo` is the layout of a video of two eyes, for which a quick one does not look.
     """
 
     path: Path
@@ -37,6 +38,7 @@ class InspectedFile:
     damage: list[tuple[float, float]] = field(default_factory=list)
     copy_of: Path | None = None
     storyboard: Path | None = None
+    stereo: str | None = None
 
 
 @dataclass(frozen=True)
@@ -105,11 +107,20 @@ def _inspect_file(
             contents = media.scan()
             file = replace(file, info=replace(media.info, duration=contents.duration), damage=contents.damage)
         file = replace(file, copy_of=copies.earlier_copy(source))
+        if not quick and not media.is_still and not file.copy_of and not curation.options.both_eyes:
+            file = replace(file, stereo=_stereo_layout(media))
         if storyboards and not media.is_still and not file.copy_of:
             file = replace(file, storyboard=_write_storyboard(media, source.size, storyboards))
     except UnusableFileError as error:
         return replace(file, info=None, error=error.cause)
     return file
+
+
+def _stereo_layout(media: MediaFile) -> str | None:
+    try:
+        return find_stereo_layout(media.storyboard)
+    except UnusableFileError:
+        return None  # its damage is reported
 
 
 def _write_storyboard(media: MediaFile, file_size: int, folder: Path) -> Path:

@@ -1,5 +1,6 @@
-"""The columns of the videos table that do not come from pixels: each video's case and procedure labels."""
+"""The columns of the videos table that do not come from pixels: each video's case, recording and labels."""
 
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from lemonkit.dataset import (
     cases_by_video,
     deidentify_labels,
 )
+from lemonkit.dataset.recordings import recording_columns
+from lemonkit.dataset.sources import videos_by_patient_id
 from lemonkit.plugins.labels import Labels
 
 MAX_EXAMPLES = 5  # of files, and of the cases of each, in the notices
@@ -27,6 +30,7 @@ class MetadataColumns:
     """Works out the videos' cases and labels.
 
     `files` has each video's sources, `rows` its row in the videos table until now, and `verdicts_on` its verdicts.
+    `recordings` has the pieces of each recording.
     """
 
     cases: Sequence[NamedCase]
@@ -34,12 +38,16 @@ class MetadataColumns:
     rows: Mapping[str, VideoRow]
     catalogue: Catalogue
     verdicts_on: Callable[[str], Verdicts]
+    recordings: Collection[Sequence[str]]
 
     def columns(self, videos: Collection[str], has_footage: Callable[[str], bool]) -> dict[str, dict[str, Any]]:
         """Return the columns of each of these videos. `has_footage` tells whether a video has kept frames."""
         joining_videos = {video for video in self._videos_in_several_cases(videos) if has_footage(video)}
-        columns = case_columns(self.cases, videos, joining_videos)
+        patients = videos_by_patient_id(itertools.chain(*self.files.values()))
+        columns = case_columns(self.cases, videos, joining_videos, [*self.recordings, *patients])
+        places = recording_columns(self.recordings, videos)
         for video in videos:
+            columns[video] |= places[video]
             labels = self._labels(video)
             columns[video]["procedures"] = deidentify_labels(labels.procedures, self.catalogue)
             columns[video]["robotic"] = labels.robotic

@@ -7,6 +7,7 @@ Three stages run at once, each on one thread: reading, the region filters, and t
 from two threads at a time, and it gets its frames in order.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -22,8 +23,8 @@ from lemonkit._io.prefetching import prefetched
 from lemonkit._nn.threads import shared_threads
 from lemonkit.curation.video.embedder import Embedder
 from lemonkit.curation.video.faults import checked_scores, component_errors
-from lemonkit.curation.video.regions import find_boxes
-from lemonkit.curation.video.render import FrameRenderer
+from lemonkit.curation.video.regions import FrameRegions, find_boxes
+from lemonkit.curation.video.render import FrameRenderer, VideoRenderer
 from lemonkit.dataset.results import Analysis
 from lemonkit.plugins.filters import Embeddings, FrameBatch, FrameFilter, RegionFilter, Scores
 
@@ -57,27 +58,29 @@ class _PaintedFrame(NamedTuple):
 
     frame: lc.Frame
     boxes: Boxes
+    found: list[str]
     image: RGBImage
 
 
 def analyse_frames(
     frames: Iterable[lc.Frame],
-    renderer: FrameRenderer,
+    video_renderer: VideoRenderer,
     region_filters: Sequence[RegionFilter],
     frame_filters: Sequence[FrameFilter],
     embedder: Embedder,
     on_frame: OnFrame | None = None,
 ) -> Analysis:
     """Find the boxes to paint out in each frame, and then embed and score what is left of it."""
-    find = partial(find_boxes, mask=renderer.mask, region_filters=region_filters, batch_size=embedder.batch_size)
     analyses = []
-    with _batches_from_threads(frames, find, embedder) as batches:
-        for batch in batches:
-            painted = [_paint(frame, boxes, renderer) for frame, boxes in batch]
-            analyses.append(_score(painted, _embed(painted, embedder), renderer, frame_filters))
-            if on_frame is not None:
-                for frame, _, image in painted:
-                    on_frame(frame.time, image)
+    for renderer, in_view in itertools.groupby(frames, key=lambda frame: video_renderer.at(frame.time)):
+        find = partial(find_boxes, mask=renderer.mask, region_filters=region_filters, batch_size=embedder.batch_size)
+        with _batches_from_threads(in_view, find, embedder) as batches:
+            for batch in batches:
+                painted = [_paint(regions, renderer) for regions in batch]
+                analyses.append(_score(painted, _embed(painted, embedder), renderer, frame_filters))
+                if on_frame is not None:
+                    for each in painted:
+                        on_frame(each.frame.time, each.image)
     if not analyses:
         raise UnusableFileError("none of its sampled frames can be decoded")
     return _concatenate(analyses)
@@ -94,11 +97,11 @@ def analyse_stills(
     def paint_each(stills: Iterable[Still]) -> Iterator[tuple[Still, _PaintedFrame | UnusableFileError]]:
         for still in stills:
             try:
-                [(frame, boxes)] = find_boxes([still.frame], still.renderer.mask, region_filters, batch_size=1)
+                [regions] = find_boxes([still.frame], still.renderer.mask, region_filters, batch_size=1)
             except UnusableFileError as error:
                 yield still, error
             else:
-                yield still, _paint(frame, boxes, still.renderer)
+                yield still, _paint(regions, still.renderer)
 
     with _batches_from_threads(stills, paint_each, embedder) as batches:
         for batch in batches:
@@ -142,8 +145,8 @@ def _batches_from_threads(
         yield batches
 
 
-def _paint(frame: lc.Frame, boxes: Boxes, renderer: FrameRenderer) -> _PaintedFrame:
-    return _PaintedFrame(frame, boxes, renderer.render(frame.pixels, boxes))
+def _paint(regions: FrameRegions, renderer: FrameRenderer) -> _PaintedFrame:
+    return _PaintedFrame(*regions, renderer.render(regions.frame.pixels, regions.boxes))
 
 
 def _embed(frames: Sequence[_PaintedFrame], embedder: Embedder) -> Embeddings:
@@ -166,7 +169,8 @@ def _score(
         for frame_filter in frame_filters:
             scores[frame_filter.name] = checked_scores(frame_filter.score(batch), len(frames))
     times = np.array([painted.frame.time for painted in frames])
-    return Analysis(times, [painted.boxes for painted in frames], embeddings.astype(np.float16), scores)
+    boxes = [painted.boxes for painted in frames]
+    return Analysis(times, boxes, embeddings.astype(np.float16), scores, [painted.found for painted in frames])
 
 
 def _concatenate(analyses: Sequence[Analysis]) -> Analysis:
@@ -176,4 +180,5 @@ def _concatenate(analyses: Sequence[Analysis]) -> Analysis:
         boxes=[boxes for analysis in analyses for boxes in analysis.boxes],
         embeddings=np.concatenate([analysis.embeddings for analysis in analyses]),
         scores={name: np.concatenate([analysis.scores[name] for analysis in analyses]) for name in analyses[0].scores},
+        found=[kinds for analysis in analyses for kinds in analysis.found],
     )

@@ -5,15 +5,43 @@ data curation (Che et al., 2025). A reviewer's verdicts overrule both.
 """
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from lemonkit._io.files import UnusableFileError
+from lemonkit._io.hashing import key_of
 from lemonkit.curation.video.faults import checked_reasons, checked_scores, component_errors
 from lemonkit.dataset import Verdicts
 from lemonkit.dataset.results import UNCERTAINTY_COLUMN, Analysis, CurationReason, RejectedBy
 from lemonkit.plugins.filters import EmbeddingFilter, FrameFilter, Reasons, Scores, TimelineFilter, shows_surgery
+
+UNKNOWN_FRAME_GAP = 0.04  # seconds
+
+
+class OpenEnds(NamedTuple):
+    """Whether footage that is not known is cut off at the start of some frames, and at their end."""
+
+    start: bool
+    end: bool
+
+
+CLOSED_ENDS = OpenEnds(start=False, end=False)
+
+
+class PieceDecisions(NamedTuple):
+    """What the filters have decided of a piece's frames, on the timeline of its whole recording."""
+
+    reasons: Sequence[str | None]
+    rejected_by: Sequence[str | None]
+    video_reason: str | None
+
+    @property
+    def key(self) -> str:
+        """A key of these decisions."""
+        return key_of(*self)
 
 
 class FrameDecisions:
@@ -43,39 +71,60 @@ class FrameDecisions:
         """For each frame, whether it is kept."""
         return np.array([reason is None for reason in self.reasons], bool)
 
-    def apply_frame_filters(self, frame_filters: Sequence[FrameFilter], scores: Mapping[str, Scores]) -> None:
+    def apply_frame_filters(
+        self, frame_filters: Sequence[FrameFilter], scores: Mapping[str, Scores], open_ends: OpenEnds = CLOSED_ENDS
+    ) -> None:
         """Reject the frames that each filter rejects by its scores."""
         for frame_filter in frame_filters:
             filter_scores = scores[frame_filter.name]
             with component_errors():
-                reasons = checked_reasons(frame_filter.judge(filter_scores, self.times), len(self.times))
+                reasons = _judge(frame_filter, filter_scores, self.times, open_ends)
                 uncertainty = checked_scores(frame_filter.doubt(filter_scores), len(self.times))
             self.scores[frame_filter.name] = filter_scores
             self.uncertainty = np.maximum(self.uncertainty, uncertainty)
             self.reject(frame_filter.name, reasons)
 
-    def apply_timeline_filters(
-        self, timeline_filters: Sequence[TimelineFilter], fps: float, verdicts: Verdicts
-    ) -> None:
-        """Trim or reject the video by the decisions on its frames, and give a reviewer's verdicts the last word."""
+    def apply_timeline_filters(self, timeline_filters: Sequence[TimelineFilter], fps: float, is_let_in: bool) -> None:
+        """Trim the video by the decisions on its frames, or reject it unless a reviewer has let it in."""
         fps = _actual_fps(self.times, fps)
-        video_action = verdicts.video_action()
-        self._apply_frame_verdicts(verdicts)  # so that the timeline filters see them
         for timeline_filter in timeline_filters:
             with component_errors():
                 reasons = checked_reasons(timeline_filter.trim(self._timeline, fps), len(self.times))
             self.reject(timeline_filter.name, reasons)
-            if not self.video_reason and video_action != "keep":
+            if not self.video_reason and not is_let_in:
                 with component_errors():
                     self.video_reason = timeline_filter.reject(self._timeline, fps)
                 self._reject_all(timeline_filter.name, self.video_reason)
-        self._apply_frame_verdicts(verdicts)
 
-        if video_action == "reject":
+    def finish(
+        self,
+        timeline_filters: Sequence[TimelineFilter],
+        fps: float,
+        verdicts: Verdicts,
+        piece: PieceDecisions | None = None,
+    ) -> None:
+        """Apply the timeline filters, or for a `piece` its recording's decisions. Then a reviewer has the last word."""
+        actions = verdicts.overrides().frame_actions(self.times)
+        if piece is None:
+            self.apply_frame_actions(actions)  # so that the timeline filters see them
+            self.apply_timeline_filters(timeline_filters, fps, is_let_in=verdicts.video_action() == "keep")
+        elif len(piece.reasons) == len(self.times):
+            self.reasons = list(piece.reasons)
+            self.rejected_by = list(piece.rejected_by)
+            self.video_reason = piece.video_reason
+        else:
+            raise UnusableFileError("it no longer has the frames by which its recording was judged")
+        self.apply_frame_actions(actions)
+
+        if verdicts.video_action() == "reject":
             self.video_reason = CurationReason.REVIEW
             self._reject_all(RejectedBy.REVIEW, CurationReason.REVIEW)
         elif self.kept.any():
             self.video_reason = None
+
+    def of_piece(self, frames: slice) -> PieceDecisions:
+        """Return the decisions on some of a recording's frames."""
+        return PieceDecisions(self.reasons[frames], self.rejected_by[frames], self.video_reason)
 
     def reject(self, rejected_by: str, reasons: Reasons) -> None:
         """Reject each frame that is given a reason. A frame that is already rejected keeps its first reason."""
@@ -100,9 +149,8 @@ class FrameDecisions:
     def _reject_all(self, rejected_by: str, reason: str | None) -> None:
         self.reject(rejected_by, [reason] * len(self.times))
 
-    def _apply_frame_verdicts(self, verdicts: Verdicts) -> None:
+    def apply_frame_actions(self, actions: NDArray[np.int8]) -> None:
         """Keep and reject the frames that a reviewer has, whatever was decided before."""
-        actions = verdicts.overrides().frame_actions(self.times)
         is_kept = actions > 0
         is_rejected = actions < 0
         for frame in np.flatnonzero(is_kept):
@@ -123,6 +171,7 @@ def decide_frames(
     timeline_filters: Sequence[TimelineFilter],
     fps: float,
     verdicts: Verdicts,
+    piece: PieceDecisions | None = None,
 ) -> FrameDecisions:
     """Decide which frames of an analysis to keep. `fps` is the sampling rate that was asked for."""
     scores = dict(analysis.scores)
@@ -131,7 +180,7 @@ def decide_frames(
             scores[frame_filter.name] = score_embeddings(frame_filter, analysis.embeddings)
     decisions = FrameDecisions(analysis.times)
     decisions.apply_frame_filters(frame_filters, scores)
-    decisions.apply_timeline_filters(timeline_filters, fps, verdicts)
+    decisions.finish(timeline_filters, fps, verdicts, piece)
     return decisions
 
 
@@ -139,6 +188,17 @@ def score_embeddings(embedding_filter: EmbeddingFilter, embeddings: NDArray[np.f
     """Return a filter's score for each stored embedding."""
     with component_errors():
         return checked_scores(embedding_filter.score_embeddings(embeddings.astype(np.float32)), len(embeddings))
+
+
+def _judge(frame_filter: FrameFilter, scores: Scores, times: NDArray[np.float64], open_ends: OpenEnds) -> Reasons:
+    """Return a filter's reasons. Beyond each open end, it is shown one more frame with its `unknown_score`."""
+    if frame_filter.unknown_score is None:
+        open_ends = CLOSED_ENDS
+    padding = (int(open_ends.start), int(open_ends.end))
+    padded_scores = np.pad(scores, padding, constant_values=frame_filter.unknown_score or 0)
+    padded_times = np.pad(times, padding, constant_values=(times[0] - UNKNOWN_FRAME_GAP, times[-1] + UNKNOWN_FRAME_GAP))
+    reasons = checked_reasons(frame_filter.judge(padded_scores, padded_times), len(padded_times))
+    return reasons[padding[0] : padding[0] + len(times)]
 
 
 def _actual_fps(times: NDArray[np.float64], requested_fps: float) -> float:

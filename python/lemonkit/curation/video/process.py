@@ -6,9 +6,10 @@ whose output the step cache (`dataset.steps`) already has.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -20,12 +21,21 @@ from lemonkit.curation.config import Curation
 from lemonkit.curation.ingest.sources import open_source
 from lemonkit.curation.state import CuratedVideo
 from lemonkit.curation.video.analyse import AnalysedStill, Still, analyse_frames
-from lemonkit.curation.video.decide import FrameDecisions, decide_frames
+from lemonkit.curation.video.decide import FrameDecisions, PieceDecisions, decide_frames
 from lemonkit.curation.video.embedder import Embedder
 from lemonkit.curation.video.faults import gpu_errors, gpu_failure
-from lemonkit.curation.video.render import FrameRenderer, JpegLoader, JpegSpool, render_frames
-from lemonkit.curation.video.screen import screen_video
+from lemonkit.curation.video.render import (
+    FrameRenderer,
+    JpegLoader,
+    JpegSpool,
+    VideoRenderer,
+    masked_fractions,
+    render_frames,
+)
+from lemonkit.curation.video.screen import screen_each_view, screen_video
 from lemonkit.curation.video.sourceless import process_without_file
+from lemonkit.curation.video.stereo import one_eye_of
+from lemonkit.curation.video.view_changes import ViewWatcher
 from lemonkit.dataset import Source, SourceStatus, Verdicts
 from lemonkit.dataset.results import (
     Analysis,
@@ -35,6 +45,7 @@ from lemonkit.dataset.results import (
     VideoResult,
     box_column,
     columns_of_scores,
+    found_column,
     location_columns,
 )
 from lemonkit.dataset.shards import StoredFrame
@@ -43,7 +54,6 @@ from lemonkit.plugins.filters import (
     EmbeddingFilter,
     Filter,
     FrameFilter,
-    Mask,
     MaskFilter,
     RegionFilter,
     TimelineFilter,
@@ -58,6 +68,19 @@ class VideoSkippedError(Exception):
     """Something is wrong with this video alone, so curation goes on without it. The message gives the cause."""
 
 
+@dataclass(frozen=True)
+class AsPiece:
+    """What a video's recording says of it. At first that is nothing, since the other pieces may have no scores yet.
+
+    Attributes:
+        is_let_in: Whether to sample it even if a video filter rejects it.
+        decisions: The decisions on its frames.
+    """
+
+    is_let_in: bool = False
+    decisions: PieceDecisions | None = None
+
+
 def process_video(
     source: Source,
     dataset: Path,
@@ -66,6 +89,7 @@ def process_video(
     embedder: Embedder,
     has_file: bool = True,
     on_progress: OnProgress = lambda _: None,
+    as_piece: AsPiece | None = None,
 ) -> CuratedVideo:
     """Return a video's result: the stored one if it is current, else one from its file, else one from its shard.
 
@@ -77,18 +101,19 @@ def process_video(
 
     def attempt() -> VideoResult:
         stored = cache.read_result()
-        if stored is not None and cache.is_current(stored, keys, verdicts.as_json()):
+        if stored is not None and _suits(stored, as_piece) and cache.is_current(stored, keys, verdicts.as_json()):
             return stored
         if has_file:
             video = _open(source, curation)
-            result = VideoPipeline(video, cache, keys, verdicts, curation, embedder, on_progress).run()
+            result = VideoPipeline(video, cache, keys, verdicts, curation, embedder, on_progress, as_piece).run()
             # A stored result is replaced only when the data set is committed, so a command that fails changes nothing.
             if stored is None:
                 cache.write_result(result)
             return result
         if stored is None:
             raise UnusableFileError(SourceStatus.GONE)
-        return process_without_file(stored, cache, keys, verdicts, curation, embedder)
+        decisions = as_piece.decisions if as_piece else None
+        return process_without_file(stored, cache, keys, verdicts, curation, embedder, decisions)
 
     try:
         with cache.lock():
@@ -104,6 +129,15 @@ def process_video(
         raise gpu_failure(error) from None
 
 
+def _suits(stored: VideoResult, as_piece: AsPiece | None) -> bool:
+    """Tell whether a stored result follows all that a video's recording says, or that it is in none."""
+    if as_piece is None:
+        return stored.timeline is None
+    if as_piece.decisions:
+        return stored.timeline == as_piece.decisions.key
+    return stored.frames is not None or not as_piece.is_let_in
+
+
 class VideoPipeline:
     """The steps from one video's file to its shard. The file is decoded only if a step needs its frames."""
 
@@ -116,8 +150,12 @@ class VideoPipeline:
         curation: Curation,
         embedder: Embedder,
         on_progress: OnProgress = lambda _: None,
+        as_piece: AsPiece | None = None,
     ) -> None:
-        self._video = video
+        self._file = video
+        self._video = video  # its one eye, once it is found to be stereo
+        self._as_piece = as_piece or AsPiece()
+        self._is_overruled = False
         self._cache = cache
         self._keys = _with_reader(keys, video)
         self._verdicts = verdicts
@@ -129,9 +167,9 @@ class VideoPipeline:
     def still_to_analyse(self) -> Still | None:
         """Screen a still image, and return it if the models have to see it. They can then see many at once."""
         screening = self._screen()
-        if screening.reason or self._cache.read_analysis(self._keys.analysis_step(screening.mask)):
+        if screening.reason or self._cache.read_analysis(self._keys.analysis_step(screening.masks)):
             return None
-        renderer = FrameRenderer(screening.mask, self._curation.options.jpeg_quality)
+        renderer = FrameRenderer(screening.masks.union, self._curation.options.jpeg_quality)
         return Still(self._cache.video, Frame(self._video.first_frame, 0.0), renderer)
 
     def run(self, analysed: AnalysedStill | None = None) -> VideoResult:
@@ -140,65 +178,91 @@ class VideoPipeline:
         if screening.reason:
             return self._result_of_screening(screening)
 
-        renderer = FrameRenderer(screening.mask, self._curation.options.jpeg_quality)
         with closing(JpegSpool()) as spool:
             if analysed:
-                self._cache.write_analysis(self._keys.analysis_step(renderer.mask), analysed.analysis)
+                self._cache.write_analysis(self._keys.analysis_step(screening.masks), analysed.analysis)
                 spool.append(analysed.jpeg)
-            analysis = self._analyse(renderer, spool)
+            screening, analysis = self._analyse(screening, spool)
             decisions = self._decide(analysis)
-            sampled = self._frame_specs(analysis, screening.mask)
+            sampled = self._frame_specs(analysis)
             kept = [frame for frame, is_kept in zip(sampled, decisions.kept, strict=True) if is_kept]
-            pixel_hashes = self._keys.pixel_hashes(screening.mask, kept)
+            pixel_hashes = self._keys.pixel_hashes(screening.masks, kept)
+            renderer = VideoRenderer(screening.masks, self._curation.options.jpeg_quality)
             jpegs = self._render(kept, pixel_hashes, renderer, spool)
             stored = self._store(jpegs, pixel_hashes, analysis)
-        return self._result(screening, analysis, decisions, sampled, stored)
+        return self._result(screening, analysis, decisions, sampled, renderer, stored)
 
     def _screen(self) -> ScreeningResult:
         """Run the video filters and the mask filters, unless their result is cached."""
-        overruled, screening = _find_screening(self._cache, self._keys, self._verdicts)
+        is_let_in = self._as_piece.is_let_in or self._verdicts.video_action() == "keep"
+        overruled, step, screening = _find_screening(self._cache, self._keys, is_let_in)
         if screening is None:
-            video_filters = self._curation.of_kind(VideoFilter)
-            mask_filters = self._curation.of_kind(MaskFilter)
-            screen = partial(screen_video, self._video, self._embedder, video_filters, mask_filters)
+            screen = partial(screen_video, self._file, self._embedder, self._curation)
             screening = screen(overruled=overruled)
-            if screening.reason and not overruled and self._verdicts.video_action() == "keep":
+            if screening.reason and not overruled and is_let_in:
                 overruled = True
                 screening = screen(overruled=True)
-            self._cache.write_screening(self._keys.screening_step(overruled), screening)
-        self._steps[StepKind.SCREENING] = self._keys.screening_step(overruled)
+            step = self._keys.screening_step(overruled)
+            self._cache.write_screening(step, screening)
+        self._steps[StepKind.SCREENING] = step
+        self._is_overruled = overruled
+        if self._video is self._file:
+            self._video = one_eye_of(self._file, screening.stereo)
         return screening
 
-    def _analyse(self, renderer: FrameRenderer, spool: JpegSpool) -> Analysis:
-        """Sample the video and run the models, unless their output is cached. Each sampled frame goes to the spool."""
-        step = self._keys.analysis_step(renderer.mask)
-        self._steps[StepKind.ANALYSIS] = step
-        analysis = self._cache.read_analysis(step)
-        if analysis is not None:
-            return analysis
+    def _analyse(self, screening: ScreeningResult, spool: JpegSpool) -> tuple[ScreeningResult, Analysis]:
+        """Run the models, unless their output is cached. If the field of view changes, they run on new masks."""
+        analysis = self._cache.read_analysis(self._keys.analysis_step(screening.masks))
+        if analysis is None:
+            watcher = ViewWatcher()
+            analysis = self._sample_and_analyse(screening, spool, watcher)
+            views = watcher.view_numbers()
+            by_view = None
+            if screening.masks.is_static:
+                by_view = screen_each_view(
+                    self._video, screening, analysis.times, views, self._embedder, self._curation
+                )
+            if by_view:
+                screening = by_view
+                self._steps[StepKind.SCREENING] = self._keys.screening_step(self._is_overruled, follows_views=True)
+                self._cache.write_screening(self._steps[StepKind.SCREENING], screening)
+                spool.clear()
+                analysis = self._sample_and_analyse(screening, spool, ViewWatcher())
+            self._cache.write_analysis(self._keys.analysis_step(screening.masks), analysis)
+        self._steps[StepKind.ANALYSIS] = self._keys.analysis_step(screening.masks)
+        return screening, analysis
+
+    def _sample_and_analyse(self, screening: ScreeningResult, spool: JpegSpool, watcher: ViewWatcher) -> Analysis:
+        """Decode the video, and run the models. Each sampled frame passes the watcher, and ends in the spool."""
+        options = self._curation.options
+        renderer = VideoRenderer(screening.masks, options.jpeg_quality)
 
         def on_frame(time: float, image: RGBImage) -> None:
-            spool.append(renderer.encode(image))
+            spool.append(renderer.at(time).encode(image))
             self._on_progress(time)
 
-        options = self._curation.options
         frames = self._video.sample(options.fps, options.tolerance)
         region_filters = self._curation.of_kind(RegionFilter)
         analysis = analyse_frames(
-            frames, renderer, region_filters, pixel_scorers(self._curation), self._embedder, on_frame
+            watcher.watch(frames), renderer, region_filters, pixel_scorers(self._curation), self._embedder, on_frame
         )
-        analysis = replace(analysis, damage=[list(span) for span in frames.damage])
-        self._cache.write_analysis(step, analysis)
-        return analysis
+        return replace(analysis, damage=[list(span) for span in frames.damage])
 
     def _decide(self, analysis: Analysis) -> FrameDecisions:
         """Apply the frame filters, the timeline filters and the reviewer's verdicts. This is cheap, and not cached."""
         frame_filters = self._curation.of_kind(FrameFilter)
         timeline_filters = [] if self._video.is_still else self._curation.of_kind(TimelineFilter)
-        return decide_frames(analysis, frame_filters, timeline_filters, self._curation.options.fps, self._verdicts)
+        return decide_frames(
+            analysis,
+            frame_filters,
+            timeline_filters,
+            self._curation.options.fps,
+            self._verdicts,
+            self._as_piece.decisions,
+        )
 
     def _render(
-        self, frames: Sequence[FrameSpec], pixel_hashes: PixelHashes, renderer: FrameRenderer, spool: JpegSpool
+        self, frames: Sequence[FrameSpec], pixel_hashes: PixelHashes, renderer: VideoRenderer, spool: JpegSpool
     ) -> Iterator[bytes]:
         """Yield each frame's JPEG: from the spool, else from an earlier shard, else from the file.
 
@@ -224,9 +288,9 @@ class VideoPipeline:
             stored = self._cache.write_shard(step, pixel_hashes, jpegs, analysis.embeddings)
         return stored
 
-    def _frame_specs(self, analysis: Analysis, mask: Mask) -> list[FrameSpec]:
+    def _frame_specs(self, analysis: Analysis) -> list[FrameSpec]:
         """Return how each sampled frame would be rendered."""
-        height, width = mask.shape
+        width, height = self._video.size
         specs = []
         for number, time in enumerate(analysis.times.tolist()):
             reviewer_boxes = self._verdicts.boxes_at(time, width, height)
@@ -244,6 +308,9 @@ class VideoPipeline:
             filters=self._curation.records(Filter),
             embedder=self._keys.embedder,
             shard_embedder=self._keys.embedder,
+            stereo=screening.stereo,
+            fields_of_view=len(screening.masks.masks),
+            visible_fraction=float(screening.masks.union.mean()),
         )
 
     def _result(
@@ -252,18 +319,24 @@ class VideoPipeline:
         analysis: Analysis,
         decisions: FrameDecisions,
         sampled: Sequence[FrameSpec],
+        renderer: VideoRenderer,
         stored: Sequence[StoredFrame],
     ) -> VideoResult:
         """Return a result with a row for each sampled frame."""
         columns = {
             "time": analysis.times,
             "boxes": box_column(frame.boxes for frame in sampled),
+            "found": found_column(analysis.found),
+            "masked_fraction": masked_fractions(sampled, renderer),
             **decisions.columns(),
             **location_columns(stored, len(sampled)),
             **columns_of_scores(decisions.scores),
         }
         result = self._result_of_screening(screening)
-        return replace(result, reason=decisions.video_reason, damage=analysis.damage, frames=pa.table(columns))
+        timeline = self._as_piece.decisions.key if self._as_piece.decisions else None
+        return replace(
+            result, reason=decisions.video_reason, damage=analysis.damage, frames=pa.table(columns), timeline=timeline
+        )
 
 
 def is_analysed(source: Source, dataset: Path, verdicts: Verdicts, curation: Curation) -> bool:
@@ -274,10 +347,10 @@ def is_analysed(source: Source, dataset: Path, verdicts: Verdicts, curation: Cur
         keys = _with_reader(step_keys(curation), _open(source, curation))
     except UnusableFileError:
         return False
-    _, screening = _find_screening(cache, keys, verdicts)
+    screening = _find_screening(cache, keys, is_let_in=verdicts.video_action() == "keep").screening
     if screening is None:
         return False
-    return bool(screening.reason) or cache.is_intact(keys.analysis_step(screening.mask))
+    return bool(screening.reason) or cache.is_intact(keys.analysis_step(screening.masks))
 
 
 def step_keys(curation: Curation) -> StepKeys:
@@ -294,6 +367,7 @@ def step_keys(curation: Curation) -> StepKeys:
         region_filters=curation.records(RegionFilter),
         pixel_scorers=[without_thresholds(scorer.record(), scorer.thresholds) for scorer in pixel_scorers(curation)],
         plugin_readers=plugin_reader_records(curation.readers),
+        keeps_both_eyes=options.both_eyes,
     )
 
 
@@ -307,18 +381,32 @@ def _open(source: Source, curation: Curation) -> MediaFile:
     return open_source(source, curation.readers, curation.options.short_side)
 
 
-def _find_screening(cache: Steps, keys: StepKeys, verdicts: Verdicts) -> tuple[bool, ScreeningResult | None]:
-    """Return whether a reviewer overrules a cached rejection, and the screening that then applies, if it is cached."""
-    if verdicts.video_action() != "keep":
-        return False, cache.read_screening(keys.screening_step(overruled=False))
+class _CachedScreening(NamedTuple):
+    """Whether the video filters are overruled, and the screening that then applies with its step, if it is cached."""
 
-    screening = cache.read_screening(keys.screening_step(overruled=True))
-    if screening is not None:
-        return True, screening
-    screening = cache.read_screening(keys.screening_step(overruled=False))
-    if screening is not None and screening.reason:
-        return True, None
-    return False, screening
+    overruled: bool
+    step: str
+    screening: ScreeningResult | None
+
+
+def _find_screening(cache: Steps, keys: StepKeys, is_let_in: bool) -> _CachedScreening:
+    """Look for a video's screening. If the video `is_let_in`, one that rejects it does not count."""
+
+    def read(overruled: bool) -> _CachedScreening:
+        step = keys.screening_step(overruled, follows_views=True)
+        screening = cache.read_screening(step)
+        if screening is None:
+            step = keys.screening_step(overruled)
+            screening = cache.read_screening(step)
+        return _CachedScreening(overruled, step, screening)
+
+    if not is_let_in:
+        return read(overruled=False)
+    overruling = read(overruled=True)
+    if overruling.screening is not None:
+        return overruling
+    plain = read(overruled=False)
+    return overruling if plain.screening is not None and plain.screening.reason else plain
 
 
 def pixel_scorers(curation: Curation) -> list[FrameFilter]:

@@ -22,17 +22,26 @@ class _Detections(NamedTuple):
 
     frame: lc.Frame | None
     boxes_by_filter: list[Boxes]
+    kinds: set[str]
+
+
+class FrameRegions(NamedTuple):
+    """A frame, the boxes to paint out in it, and the kinds of thing, such as "text", that were found in it."""
+
+    frame: lc.Frame
+    boxes: Boxes
+    found: list[str]
 
 
 def find_boxes(
     frames: Iterable[lc.Frame], mask: Mask, region_filters: Sequence[RegionFilter], batch_size: int
-) -> Iterator[tuple[lc.Frame, Boxes]]:
+) -> Iterator[FrameRegions]:
     """Yield each frame with the boxes to paint out, after temporal dilation.
 
     A box also covers its filter's `linger` frames on each side, in case it was missed there.
     """
     radius = max((region_filter.linger for region_filter in region_filters), default=0)
-    no_detections = _Detections(None, [as_boxes([]) for _ in region_filters])
+    no_detections = _Detections(None, [as_boxes([]) for _ in region_filters], set())
     detections = itertools.chain(
         _detect(frames, mask, region_filters, batch_size), itertools.repeat(no_detections, radius)
     )
@@ -41,7 +50,7 @@ def find_boxes(
         window.append(newest)
         centre = window[radius].frame
         if centre is not None:
-            yield centre, _dilated_boxes(window, region_filters)
+            yield FrameRegions(centre, _dilated_boxes(window, region_filters), sorted(window[radius].kinds))
 
 
 def _detect(
@@ -50,11 +59,13 @@ def _detect(
     """Run the region filters on each frame."""
     for batch in batched(frames, batch_size):
         images = [frame.pixels for frame in batch]
-        detections = [_Detections(frame, []) for frame in batch]
+        detections = [_Detections(frame, [], set()) for frame in batch]
         for region_filter in region_filters:
             with component_errors():
-                for detection, boxes in zip(detections, region_filter.find(images, mask), strict=True):
-                    detection.boxes_by_filter.append(as_boxes(boxes))
+                for detection, by_kind in zip(detections, region_filter.find_by_kind(images, mask), strict=True):
+                    boxes_by_kind = {kind: as_boxes(boxes) for kind, boxes in by_kind.items()}
+                    detection.boxes_by_filter.append(np.concatenate([as_boxes([]), *boxes_by_kind.values()]))
+                    detection.kinds.update(kind for kind, boxes in boxes_by_kind.items() if len(boxes))
         yield from detections
 
 

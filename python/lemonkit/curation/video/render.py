@@ -9,9 +9,11 @@ from tempfile import SpooledTemporaryFile, gettempdir
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from lemonkit._io.files import UnusableFileError, explain_full_disk
 from lemonkit._io.images import Boxes, RGBImage, as_boxes, bounding_slices, encode_jpeg, paint_boxes_black
+from lemonkit.dataset.masks import VideoMasks
 from lemonkit.dataset.results import FrameSpec
 from lemonkit.dataset.shards import JpegFile, JpegLocation
 from lemonkit.plugins.filters import Mask
@@ -61,11 +63,30 @@ class FrameRenderer:
         origin = np.array([columns.start, rows.start, columns.start, rows.start])
         return as_boxes(boxes - origin)
 
+    def masked_fraction(self, boxes: Boxes) -> float:
+        """Return the fraction of the field of view that some boxes of a whole frame cover."""
+        if not len(boxes):
+            return 0.0
+        visible = np.count_nonzero(paint_boxes_black(self.mask.view(np.uint8), boxes))
+        return float(1 - visible / np.count_nonzero(self.mask))
+
     def uncrop(self, image: RGBImage) -> RGBImage:
         """Return a black frame of the whole size, with a rendered image at the place that it was cropped from."""
         frame = np.zeros((*self.mask.shape, 3), np.uint8)
         frame[self._window] = image
         return frame
+
+
+class VideoRenderer:
+    """Has a renderer for each of a video's fields of view."""
+
+    def __init__(self, masks: VideoMasks, jpeg_quality: int) -> None:
+        self.masks = masks
+        self._renderers = [FrameRenderer(mask, jpeg_quality) for mask in masks.masks]
+
+    def at(self, time: float) -> FrameRenderer:
+        """Return the renderer of the frame at a time."""
+        return self._renderers[self.masks.number_at(time)]
 
 
 class JpegSpool:
@@ -92,16 +113,26 @@ class JpegSpool:
         location = self._locations[number]
         return self._jpegs.read(location.offset, location.length)
 
+    def clear(self) -> None:
+        """Begin again at the first sampled frame."""
+        self._file.truncate(0)
+        self._locations.clear()
+
     def close(self) -> None:
         """Discard the JPEGs."""
         self._file.close()
+
+
+def masked_fractions(frames: Sequence[FrameSpec], renderer: VideoRenderer) -> NDArray[np.float32]:
+    """Return the fraction of each frame's field of view that its boxes cover."""
+    return np.array([renderer.at(frame.time).masked_fraction(frame.boxes) for frame in frames], np.float32)
 
 
 def render_frames(
     frames: Sequence[FrameSpec],
     already_rendered: Mapping[int, JpegLoader],
     video: MediaFile,
-    renderer: FrameRenderer,
+    video_renderer: VideoRenderer,
 ) -> Iterator[bytes]:
     """Yield the JPEG of each frame. Only those whose numbers are not in `already_rendered` are decoded."""
     missing_times = [frame.time for frame in frames if frame.number not in already_rendered]
@@ -113,4 +144,5 @@ def render_frames(
         decoded = next(decoded_frames, None)
         if decoded is None or decoded.time != frame.time:
             raise UnusableFileError("it no longer decodes to the frames that were scored")
+        renderer = video_renderer.at(frame.time)
         yield renderer.encode(renderer.render(decoded.pixels, frame.boxes))

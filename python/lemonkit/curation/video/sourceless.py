@@ -17,10 +17,10 @@ from lemonkit._io.batching import batched
 from lemonkit._io.files import UnusableFileError
 from lemonkit._io.images import Boxes, as_boxes, decode_image
 from lemonkit.curation.config import Curation
-from lemonkit.curation.video.decide import FrameDecisions, score_embeddings
+from lemonkit.curation.video.decide import FrameDecisions, PieceDecisions, score_embeddings
 from lemonkit.curation.video.embedder import Embedder
 from lemonkit.curation.video.faults import ComponentError, component_errors
-from lemonkit.curation.video.render import FrameRenderer
+from lemonkit.curation.video.render import VideoRenderer
 from lemonkit.dataset import Verdicts, score_column
 from lemonkit.dataset.results import (
     EMBEDDINGS,
@@ -39,12 +39,18 @@ from lemonkit.plugins.filters import EmbeddingFilter, FrameFilter, MaskFilter, R
 
 
 def process_without_file(
-    stored: VideoResult, cache: StepCache, keys: StepKeys, verdicts: Verdicts, curation: Curation, embedder: Embedder
+    stored: VideoResult,
+    cache: StepCache,
+    keys: StepKeys,
+    verdicts: Verdicts,
+    curation: Curation,
+    embedder: Embedder,
+    piece: PieceDecisions | None = None,
 ) -> VideoResult:
     """Return a stored video's result under the present settings and verdicts, as far as its stored frames allow."""
     if stored.frames is None:
         return stored  # it was rejected before it was sampled
-    return _SourcelessPipeline(stored, cache, keys, verdicts, curation, embedder).run()
+    return _SourcelessPipeline(stored, cache, keys, verdicts, curation, embedder, piece).run()
 
 
 class _SourcelessPipeline:
@@ -58,6 +64,7 @@ class _SourcelessPipeline:
         verdicts: Verdicts,
         curation: Curation,
         embedder: Embedder,
+        piece: PieceDecisions | None,
     ) -> None:
         assert stored.frames is not None
         self._stored = stored
@@ -66,6 +73,7 @@ class _SourcelessPipeline:
         self._verdicts = verdicts
         self._curation = curation
         self._embedder = embedder
+        self._piece = piece
 
         self._table = stored.frames
         self._times = stored.frames["time"].to_numpy()
@@ -170,7 +178,7 @@ class _SourcelessPipeline:
         for frame_filter in frame_filters:
             if frame_filter.name not in scores:
                 decisions.reject(frame_filter.name, self._earlier_reasons(frame_filter))
-        decisions.apply_timeline_filters(timeline_filters, self._curation.options.fps, self._verdicts)
+        decisions.finish(timeline_filters, self._curation.options.fps, self._verdicts, self._piece)
         self._reject_all_but(self._all_frames, CurationReason.SOURCE_GONE, decisions)
         return decisions
 
@@ -232,8 +240,9 @@ class _SourcelessPipeline:
         for frame in frames:
             jpeg = frame.read()
             if self._pixel_hash(frame) != frame.pixel_hash:
-                boxes = self._renderer.crop_boxes(self._reviewer_boxes(frame.number))
-                jpeg = self._renderer.repaint(decode_image(jpeg, frame.shard), boxes)
+                renderer = self._renderer.at(self._times[frame.number])
+                boxes = renderer.crop_boxes(self._reviewer_boxes(frame.number))
+                jpeg = renderer.repaint(decode_image(jpeg, frame.shard), boxes)
             yield jpeg
 
     def _pixel_hash(self, frame: StoredFrame) -> str:
@@ -244,16 +253,16 @@ class _SourcelessPipeline:
         return self._keys.repainted_pixel_hash(frame.pixel_hash, self._reviewer_boxes(frame.number))
 
     def _reviewer_boxes(self, number: int) -> Boxes:
-        height, width = self._renderer.mask.shape
+        height, width = self._renderer.masks.masks[0].shape
         return self._verdicts.boxes_at(self._times[number], width, height)
 
     @cached_property
-    def _renderer(self) -> FrameRenderer:
+    def _renderer(self) -> VideoRenderer:
         """The renderer with the stored mask. Only a reviewer's boxes need it, so a damaged mask costs nothing else."""
         screening = self._cache.read_screening(self._stored.steps[StepKind.SCREENING])
         if screening is None:
             raise UnusableFileError("its mask is damaged, so a reviewer's boxes cannot be painted")
-        return FrameRenderer(screening.mask, self._curation.options.jpeg_quality)
+        return VideoRenderer(screening.masks, self._curation.options.jpeg_quality)
 
     # The result
 
@@ -289,6 +298,7 @@ class _SourcelessPipeline:
             missing_filters=missing_filters,
             outdated_filters=outdated_filters,
             frames=pa.table(columns),
+            timeline=self._piece.key if self._piece else None,
         )
 
     def _box_column(self) -> pa.Array:

@@ -9,6 +9,8 @@ from pydantic import Field
 from lemonkit.builtin.filters.content.out_of_body import OutOfBodyClassifier, OutOfBodyFilter
 from lemonkit.plugins import EmbeddingFilter, Embeddings, Examples, FilterReason, LemonError, Reasons, Scores
 
+MIN_SECONDS_TO_DOUBT_ENDS = 10  # a shorter clip has been cut by hand, and would be all margin
+
 
 class Inside(OutOfBodyFilter, EmbeddingFilter):
     """Rejects the frames that the out-of-body classifier finds, and those near them in time.
@@ -26,13 +28,14 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
     """
 
     shipped_name = "frames"
+    unknown_score = 0.0
     clear: float = Field(0.25, ge=0, le=1)
     sure: float = Field(0.9, ge=0, le=1)
     margin: float = Field(2.0, ge=0)
 
     def judge(self, scores: Scores, times: NDArray[np.float64]) -> Reasons:
         """Reject the out-of-body frames, and those that hysteresis and the margin add."""
-        return out_of_body_reasons(scores, times, self.threshold, self.sure, self.margin, self.clear)
+        return out_of_body_reasons(scores, times, self.threshold, self.sure, self.margin, self.clear, doubts_ends=True)
 
     def doubt(self, scores: Scores) -> Scores:
         """Return each frame's uncertainty."""
@@ -67,14 +70,25 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
 
 
 def out_of_body_reasons(
-    scores: Scores, times: NDArray[np.float64], threshold: float, sure: float, margin: float, clear: float = 1
+    scores: Scores,
+    times: NDArray[np.float64],
+    threshold: float,
+    sure: float,
+    margin: float,
+    clear: float = 1,
+    doubts_ends: bool = False,
 ) -> Reasons:
-    """Reject the frames that score under `threshold`, and the spans around them with a margin."""
+    """Reject the frames that score under `threshold`, and the spans around them with a margin.
+
+    With `doubts_ends`, a span also grows from each end, beyond which the rest of a trip outside may lie.
+    """
     from scipy import ndimage
 
     is_outside = ~(scores >= threshold)  # written so that a NaN counts as outside
     begins_span = is_outside & ~_is_passing_doubt(scores, times, is_outside, clear, margin)
     may_be_outside = is_outside | (scores < sure)
+    if doubts_ends and len(times) and times[-1] - times[0] >= MIN_SECONDS_TO_DOUBT_ENDS:
+        begins_span[[0, -1]] |= may_be_outside[[0, -1]]
     is_in_span = ndimage.binary_propagation(begins_span, mask=may_be_outside)
     is_near_span = _count_within(times, times[is_in_span], margin) > 0
 

@@ -44,6 +44,7 @@ class InsideFast(FrameFilter):
 
     shipped: ClassVar[Path] = SHIPPED_FOLDER / "mobilenet-frames.json"
     thresholds = frozenset({"threshold", "sure", "margin"})
+    unknown_score = 0.0
     threshold: float = Field(0.7, ge=0, le=1)
     sure: float = Field(0.9, ge=0, le=1)
     margin: float = Field(0.5, ge=0)

@@ -1,6 +1,6 @@
 """The `inset` and `panel` filters, which mask what is laid over the scene: a room camera, a pop-up, a status bar."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,17 +50,22 @@ class Inset(RegionFilter):
 
     def find(self, pictures: Sequence[RGBImage], mask: Mask) -> Sequence[Boxes]:
         """Return the insets in each image."""
+        return [np.concatenate(list(by_kind.values())) for by_kind in self.find_by_kind(pictures, mask)]
+
+    def find_by_kind(self, pictures: Sequence[RGBImage], mask: Mask) -> Sequence[Mapping[str, Boxes]]:
+        """Return each image's rectangles, and what the network takes for a face or a room."""
         finder = RectangleFinder(mask)
-        boxes_by_image = []
+        found = []
         for image, any_shape in zip(pictures, self._find_any_shape(pictures, mask), strict=True):
-            boxes = finder.find(sharp_edges(image, self.contrast))
+            rectangles = finder.find(sharp_edges(image, self.contrast))
             # The out-of-body classifier must see a room that fills the frame, to reject it.
-            if len(boxes) > MAX_INSETS and _is_whole_scene(boxes, mask):
-                boxes = as_boxes([])
-            elif not _is_whole_scene(any_shape, mask):
-                boxes = np.concatenate([boxes, any_shape])
-            boxes_by_image.append(boxes)
-        return boxes_by_image
+            if len(rectangles) > MAX_INSETS and _is_whole_scene(rectangles, mask):
+                rectangles = as_boxes([])
+                any_shape = as_boxes([])
+            elif _is_whole_scene(any_shape, mask):
+                any_shape = as_boxes([])
+            found.append({"inset": rectangles, "face-or-room": any_shape})
+        return found
 
     def _find_any_shape(self, pictures: Sequence[RGBImage], mask: Mask) -> list[Boxes]:
         """Return a box around each region of each image that the inset network marks."""
