@@ -6,6 +6,7 @@ One clip of 77 frames is curated. Every video then gets a file, rows in the tabl
 """
 
 import argparse
+import itertools
 import subprocess
 import tempfile
 import time
@@ -19,6 +20,7 @@ import pyarrow as pa
 
 from common import print_header, print_row
 from lemonkit._io.hashing import key_of
+from lemonkit.curation.ingest.cuts import Comparison
 from lemonkit.curation.ingest.labels import LabelGuesser
 from lemonkit.curation.video.process import step_keys
 from lemonkit.dataset import DatasetWriter, Verdicts, read_sources, stored_settings
@@ -69,6 +71,7 @@ def synthesise_dataset(folder: Path, video_count: int) -> None:
     video_ids = sorted(key_of(number) for number in range(video_count))
     replicate_sources(writer, video_ids, folder)
     replicate_tables(writer, video_ids)
+    writer.write_cuts(dict.fromkeys(itertools.pairwise(video_ids), Comparison.SAME_FORMAT))  # the files are numbered
 
     keys = step_keys(load_recipe(settings=stored_settings(dataset)).curation())
     state = writer.store.state(video_ids[0], keys, Verdicts().as_json(), has_file=True)

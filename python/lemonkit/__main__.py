@@ -1,6 +1,6 @@
 """Runs the `lemon` command as `python -m lemonkit`."""
 
-from lemonkit.cli import main
+from lemonkit.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="lemon")
+    run()

@@ -17,6 +17,7 @@ from lemonkit._io.hashing import content_key
 from lemonkit._io.images import decode_image
 from lemonkit.dataset import DatasetWriter, previous_settings
 from lemonkit.demo.footage import inside, theatre
+from lemonkit.plugins import Filter, FrameBatch
 
 pytestmark = pytest.mark.slow
 
@@ -180,3 +181,11 @@ def test_a_kept_setting_that_no_longer_works_is_blamed_on_the_data_set(videos, c
     DatasetWriter(copy).update_manifest(settings=settings)
     assert "keeps its settings, unless --recipe" in error_of("curate", videos, "-o", copy)
     assert "keeps" not in error_of("curate", videos, "-o", copy, "--set", "curate.fsp=2")
+
+
+def test_the_blank_filter_scores_the_spread_between_percentiles():
+    rng = np.random.default_rng(0)
+    images = [rng.integers(0, top, (30, 41, 3), np.uint8) for top in (1, 9, 256)]
+    scores = Filter.create("blank").score(FrameBatch(images, np.zeros((3, 1)), np.ones((30, 41), bool)))
+    percentiles = [np.percentile(image.reshape(-1, 3)[::7], [5, 95], axis=0) for image in images]
+    assert scores == pytest.approx([(high - low).max() for low, high in percentiles])

@@ -1,6 +1,10 @@
 """Defines the `lemon` command. Command modules import the heavy libraries only once they run."""
 
+import atexit
+import os
 import pkgutil
+import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -77,3 +81,23 @@ def main() -> None:
 
     Running a command again resumes it.
     """
+
+
+def run() -> None:
+    """Run `lemon` as a program. After a success it does not free its objects one by one, which takes torch a second."""
+    has_succeeded = False
+
+    # Registered first, this runs after every other exit handler.
+    @atexit.register
+    def end_process() -> None:
+        if has_succeeded:
+            with suppress(OSError):  # the usual exit then reports it
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(0)
+
+    try:
+        main(prog_name="lemon")
+    except SystemExit as end:
+        has_succeeded = not end.code
+        raise

@@ -214,10 +214,12 @@ def commit_tables(
 
 def _note_consent_column(inventory: Inventory, dataset: LockedDataset) -> None:
     """Say in the manifest whether a table has a column of consent, so that no copy is exported as if none had."""
-    if any(map(looks_like_consent, headings_of(inventory.sources))):
-        dataset.writer.update_manifest(has_consent_column=True)
-    elif all(inventory.files_by_video.values()):
-        dataset.writer.update_manifest(without=["has_consent_column"])
+    has_column = any(map(looks_like_consent, headings_of(inventory.sources)))
+    had_column = dataset.writer.manifest.get("has_consent_column", False)
+    knows_all_files = all(inventory.files_by_video.values())
+    if has_column != had_column and (has_column or knows_all_files):
+        delete_record(dataset.path)
+        dataset.writer.update_manifest(has_consent_column=has_column)
 
 
 def _hide_outdated_images(tables: NewTables, inventory: Inventory, dataset: LockedDataset) -> None:

@@ -83,6 +83,7 @@ def _record_of(dataset: Dataset, hand_over: HandOver | None) -> dict[str, Any]:
         "lemonkit": metadata.version("lemonkit"),
         "fingerprint": dataset.fingerprint,
         "export": export,
+        "has_consent_column": dataset.has_consent_column,
         "totals": total_of(cases),
         "withdrawn_videos": len(dataset.review.withdrawn_videos()),
         "sampling": {name: dataset.recipe.get(name) for name in ("fps", "short_side", "jpeg_quality", "embedder")},

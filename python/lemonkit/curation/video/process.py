@@ -25,7 +25,6 @@ from lemonkit.curation.video.decide import FrameDecisions, PieceDecisions, decid
 from lemonkit.curation.video.embedder import Embedder
 from lemonkit.curation.video.faults import gpu_errors, gpu_failure
 from lemonkit.curation.video.render import (
-    FrameRenderer,
     JpegLoader,
     JpegSpool,
     VideoRenderer,
@@ -169,7 +168,7 @@ class VideoPipeline:
         screening = self._screen()
         if screening.reason or self._cache.read_analysis(self._keys.analysis_step(screening.masks)):
             return None
-        renderer = FrameRenderer(screening.masks.union, self._curation.options.jpeg_quality)
+        renderer = self._renderer(screening).at(0.0)
         return Still(self._cache.video, Frame(self._video.first_frame, 0.0), renderer)
 
     def run(self, analysed: AnalysedStill | None = None) -> VideoResult:
@@ -187,7 +186,7 @@ class VideoPipeline:
             sampled = self._frame_specs(analysis)
             kept = [frame for frame, is_kept in zip(sampled, decisions.kept, strict=True) if is_kept]
             pixel_hashes = self._keys.pixel_hashes(screening.masks, kept)
-            renderer = VideoRenderer(screening.masks, self._curation.options.jpeg_quality)
+            renderer = self._renderer(screening)
             jpegs = self._render(kept, pixel_hashes, renderer, spool)
             stored = self._store(jpegs, pixel_hashes, analysis)
         return self._result(screening, analysis, decisions, sampled, renderer, stored)
@@ -235,7 +234,7 @@ class VideoPipeline:
     def _sample_and_analyse(self, screening: ScreeningResult, spool: JpegSpool, watcher: ViewWatcher) -> Analysis:
         """Decode the video, and run the models. Each sampled frame passes the watcher, and ends in the spool."""
         options = self._curation.options
-        renderer = VideoRenderer(screening.masks, options.jpeg_quality)
+        renderer = self._renderer(screening)
 
         def on_frame(time: float, image: RGBImage) -> None:
             spool.append(renderer.at(time).encode(image))
@@ -287,6 +286,9 @@ class VideoPipeline:
         if stored is None:
             stored = self._cache.write_shard(step, pixel_hashes, jpegs, analysis.embeddings)
         return stored
+
+    def _renderer(self, screening: ScreeningResult) -> VideoRenderer:
+        return VideoRenderer(screening.masks, self._curation.options.jpeg_quality, self._file.is_still)
 
     def _frame_specs(self, analysis: Analysis) -> list[FrameSpec]:
         """Return how each sampled frame would be rendered."""

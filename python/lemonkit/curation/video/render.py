@@ -39,11 +39,12 @@ class FrameRenderer:
     `cropped_mask`.
     """
 
-    def __init__(self, mask: Mask, jpeg_quality: int) -> None:
+    def __init__(self, mask: Mask, jpeg_quality: int, is_still: bool = False) -> None:
         self.mask = mask
         self._window = bounding_slices(mask)
         self.cropped_mask = mask[self._window]
         self._jpeg_quality = jpeg_quality
+        self._is_still = is_still
 
     def render(self, frame: RGBImage, boxes: Boxes) -> RGBImage:
         """Crop and redact a whole frame. The boxes are in its coordinates."""
@@ -51,7 +52,8 @@ class FrameRenderer:
 
     def encode(self, image: RGBImage) -> bytes:
         """Encode an image as a JPEG."""
-        return encode_jpeg(image, self._jpeg_quality)
+        # A collection of stills is mostly JPEGs already, and should grow little.
+        return encode_jpeg(image, self._jpeg_quality, is_compact=self._is_still)
 
     def repaint(self, stored_image: RGBImage, boxes: Boxes) -> bytes:
         """Paint further boxes on an image that has been rendered before, and encode it. They are in its coordinates."""
@@ -80,9 +82,9 @@ class FrameRenderer:
 class VideoRenderer:
     """Has a renderer for each of a video's fields of view."""
 
-    def __init__(self, masks: VideoMasks, jpeg_quality: int) -> None:
+    def __init__(self, masks: VideoMasks, jpeg_quality: int, is_still: bool = False) -> None:
         self.masks = masks
-        self._renderers = [FrameRenderer(mask, jpeg_quality) for mask in masks.masks]
+        self._renderers = [FrameRenderer(mask, jpeg_quality, is_still) for mask in masks.masks]
 
     def at(self, time: float) -> FrameRenderer:
         """Return the renderer of the frame at a time."""

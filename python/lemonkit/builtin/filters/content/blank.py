@@ -28,10 +28,19 @@ class Blank(FrameFilter):
         spreads = []
         for image in frames.pictures:
             pixels = image.reshape(-1, 3).take(sample, axis=0)
-            darkest, brightest = np.percentile(pixels, [5, 95], axis=0)
-            spreads.append((brightest - darkest).max())
+            spreads.append(max(_spread(channel) for channel in pixels.T))
         return np.array(spreads, np.float32)
 
     def judge(self, scores: Scores, times: NDArray[np.float64]) -> Reasons:
         """Reject the frames whose spread is too small."""
         return [FilterReason.BLANK if score < self.least_spread else None for score in scores]
+
+
+def _spread(values: NDArray[np.uint8]) -> float:
+    """Return the 95th percentile of some bytes less the 5th. Counting them is faster than sorting."""
+    counts_up_to = np.bincount(values).cumsum()
+    ranks = np.array([0.05, 0.95]) * (len(values) - 1)
+    below = np.searchsorted(counts_up_to, np.floor(ranks), "right")
+    above = np.searchsorted(counts_up_to, np.ceil(ranks), "right")
+    darkest, brightest = below + (above - below) * (ranks % 1)
+    return float(brightest - darkest)
