@@ -40,7 +40,7 @@ SHORTHANDS: dict[str, tuple[str, dict[str, Any]]] = {
     "case-column": ("run.case_column", {"metavar": "NAME", "help": "The table's column that names the patients."}),
     "ignore-column": (
         "run.ignore_columns",
-        {"multiple": True, "metavar": "NAME", "help": "A column of the table to leave unread. May be repeated."},
+        {"multiple": True, "metavar": "NAME", "help": "A column of the table that names no patient. May be repeated."},
     ),
     "seed": ("seed", {"type": int, "help": "Decides every random choice."}),
     "device": ("device", {"help": "auto (the default), cpu, cuda or cuda:N."}),
@@ -57,7 +57,10 @@ _BENCHMARK: dict[str, Any] = {"metavar": "NAME", "shell_complete": completion.co
 dataset = click.argument("dataset", type=click.Path())
 device = click.option("--device", default="auto", **SHORTHANDS["device"][1])
 table = click.option(
-    "--table", type=click.Path(), metavar="FILE", help="CSV or JSON with path, case, title, procedure and robotic."
+    "--table",
+    type=click.Path(),
+    metavar="FILE",
+    help="CSV, Excel or JSON: the case, title, procedure or consent of files.",
 )
 case_pattern = click.option("--case-pattern", metavar="REGEX", help="The part of a file's path that names its case.")
 
