@@ -12,10 +12,9 @@ import numpy as np
 
 import lemon_core as lc
 from common import print_header, print_row, real_data
-from lemonkit._io.images import RGBImage, as_boxes, decode_image, encode_jpeg, read_image, resize
+from lemonkit._io.images import RGBImage, as_boxes, crop_black_borders, decode_image, encode_jpeg, read_image, resize
 from lemonkit.curation import Embedder
 from lemonkit.curation.video.render import FrameRenderer
-from lemonkit.evaluation.images import crop_black_borders
 from lemonkit.plugins import Backbone, Filter, open_media
 
 THRESHOLDS = (0.86, 0.9, 0.94, 0.95, 0.97)

@@ -1,5 +1,8 @@
 from .ablation import ablate, plan_ablation
-from .browsing import apply_verdicts, fit, review
+from .browsing.fitting import fit
+from .browsing.picking import pick
+from .browsing.reviewing import apply_verdicts, review
+from .browsing.search import search
 from .data_stages import curate, export, inspect, migrate, withdraw
 from .dataset import open_dataset
 from .demo import run_demo
@@ -25,6 +28,7 @@ __all__ = [
     "migrate",
     "new_plugin",
     "open_dataset",
+    "pick",
     "plan_ablation",
     "plan_curation",
     "plan_pretraining",
@@ -35,5 +39,6 @@ __all__ = [
     "run",
     "run_demo",
     "score_phases",
+    "search",
     "withdraw",
 ]

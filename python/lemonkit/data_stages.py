@@ -26,7 +26,7 @@ from lemonkit.curation import (
 )
 from lemonkit.curation.export.datasets import export_dataset
 from lemonkit.curation.export.folder import update_export
-from lemonkit.curation.export.subset import Subset, choose_subset
+from lemonkit.curation.export.subset import Subset, as_texts, choose_subset
 from lemonkit.curation.export.videos import ClipExporter
 from lemonkit.dataset import Dataset, has_sources, migrate_dataset, open_dataset, stored_settings
 from lemonkit.errors import LemonError
@@ -124,16 +124,15 @@ def export(
     _check_export_folders(folders, Path(dataset))
 
     curated = open_dataset(dataset)
-    conditions = {column: _as_texts(values) for column, values in (where or {}).items()}
     frame_list = None if frames is None else Path(frames)
-    subset = choose_subset(curated, _as_texts(cases), conditions, selected, frame_list, waive_consent)
+    subset = choose_subset(curated, cases, where, selected, frame_list, waive_consent)
     # An earlier export is emptied, since its last patient may have taken back their consent.
     is_update = any((folder / EXPORT_MANIFEST).exists() for folder in folders)
-    if not subset.videos and not is_update and (cases or conditions):
+    if not subset.videos and not is_update and (cases or where):
         raise LemonError(f"{dataset}: no kept frame meets all conditions")
 
     jobs = []
-    image_exporter = _image_exporter(curated, subset, device) if images or as_dataset else None
+    image_exporter = image_exporter_of(curated, subset, device) if images or as_dataset else None
     if images and image_exporter:
         jobs.append(partial(update_export, Path(images), image_exporter, include_unmasked))
     if videos:
@@ -155,7 +154,7 @@ def withdraw(
         runs: Runs to check for training on the case, besides those that the data set knows of.
         dry_run: Report what would be deleted, and delete nothing.
     """
-    return withdraw_cases(Path(dataset), _as_texts(case), [Path(folder) for folder in runs], dry_run)
+    return withdraw_cases(Path(dataset), as_texts(case), [Path(folder) for folder in runs], dry_run)
 
 
 def migrate(dataset: AnyPath) -> None:
@@ -172,11 +171,6 @@ def as_paths(inputs: AnyPath | Sequence[AnyPath]) -> list[Path]:
     if isinstance(inputs, str | os.PathLike):
         return [Path(inputs)]
     return [Path(path) for path in inputs]
-
-
-def _as_texts(values: object) -> list[str]:
-    """Return one value, or several, as a list of texts."""
-    return [str(value) for value in values] if isinstance(values, list | tuple | set) else [str(values)]
 
 
 def _check_export_folders(folders: Sequence[Path], dataset: Path) -> None:
@@ -205,7 +199,7 @@ def _run_all(jobs: Sequence[Callable[[], Export]]) -> list[Export]:
     return exports
 
 
-def _image_exporter(dataset: Dataset, subset: Subset, device: str) -> ImageExporter:
+def image_exporter_of(dataset: Dataset, subset: Subset, device: str) -> ImageExporter:
     """Return an exporter with the data set's region filters. Its JPEGs are masked, so it can do without some."""
     settings = stored_settings(dataset.path)
     region_filters = []

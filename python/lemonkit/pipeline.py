@@ -13,6 +13,7 @@ from pathlib import Path
 from lemonkit._io.files import AnyPath
 from lemonkit._io.progress import notice
 from lemonkit._nn.devices import world_size
+from lemonkit.curation import curate_videos
 from lemonkit.data_stages import curate
 from lemonkit.dataset import Dataset, open_dataset
 from lemonkit.errors import LemonError
@@ -40,7 +41,10 @@ from lemonkit.evaluation import (
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Benchmark
 from lemonkit.recipes import Recipe, load_recipe
-from lemonkit.report import write_report
+from lemonkit.report import Comparison, write_report
+from lemonkit.report.answer import Answer, answer_of, headline_setup
+from lemonkit.report.frame_figures import patch_figures
+from lemonkit.report.prediction_figures import prediction_figures
 from lemonkit.runs import DATASET_FOLDER, REPORT_FILE, BestCheckpoint, Run, pretraining_set, training_of
 from lemonkit.training import (
     Validation,
@@ -64,6 +68,7 @@ class Outcome:
         label_free: The measures that need no labels, or None if no two kept frames are adjacent.
         benchmark: The scores of the starting and the trained backbone, or None if no benchmark was given.
         choice: The checkpoints that were validated, and which of them is the best, and so the backbone.
+        answer: Which backbone to use, as a `sentence`, and the `warnings` that stand beside it.
     """
 
     dataset: Dataset
@@ -72,6 +77,7 @@ class Outcome:
     label_free: LabelFree | None
     benchmark: BenchmarkResult | None
     choice: BestCheckpoint
+    answer: Answer
 
 
 def pretrain(
@@ -189,10 +195,18 @@ def run(
     dataset = curate(inputs, folder / DATASET_FOLDER, recipe)
     with open_output(folder):
         training = pretrain_with(dataset, folder, recipe, checkpoint_validation)
-        label_free, result = _compare_backbones(dataset, training, benchmark_data, recipe)
-        anonymous_result = result.anonymous() if result else None
-        write_report(folder / REPORT_FILE, dataset, training, label_free, anonymous_result, note)
-    return Outcome(dataset, training.backbone, folder / REPORT_FILE, label_free, result, training.choice)
+        comparison = _compare_backbones(dataset, training, benchmark_data, recipe)
+        report = folder / REPORT_FILE
+        write_report(report, dataset, training, comparison, note)
+    return Outcome(
+        dataset,
+        training.backbone,
+        report,
+        comparison.label_free,
+        comparison.benchmark,
+        training.choice,
+        comparison.answer,
+    )
 
 
 def check_run(folder: Path, recipe: Recipe) -> tuple[BenchmarkData | None, Validation | None]:
@@ -273,20 +287,31 @@ def _announce_method(recipe: Recipe, selected: int) -> None:
         notice(f"It trains on {frames:,} of the {selected:,} selected frames; pretrain.most_frames raises that.")
 
 
-def _compare_backbones(
-    dataset: Dataset, training: Run, benchmark: BenchmarkData | None, recipe: Recipe
-) -> tuple[LabelFree | None, BenchmarkResult | None]:
+def _compare_backbones(dataset: Dataset, training: Run, benchmark: BenchmarkData | None, recipe: Recipe) -> Comparison:
     """Measure a run's starting and trained backbone without labels, and on a benchmark if it has one. Store both."""
     evaluation = recipe.evaluation()
     starting = recipe.pretraining().backbone
     trained = Backbone.named(str(training.backbone))
-    label_free = measure_without_labels({STARTING: starting, TRAINED: trained}, dataset, evaluation, training.path)
+    backbones = {STARTING: starting, TRAINED: trained}
+    label_free = measure_without_labels(backbones, dataset, evaluation, training.path)
+    patches = patch_figures(dataset, backbones, evaluation)
     if benchmark is None:
         store_run_results(label_free, training.path, result=None, heads={})
-        return label_free, None
-    backbones = [
+        return Comparison(patches, label_free)
+
+    tested = [
         BackboneUnderTest(STARTING, starting, pretraining_set(Path(recipe.pretrain.backbone))),
         BackboneUnderTest(TRAINED, trained, dataset),
     ]
-    store = partial(store_run_results, label_free)
-    return label_free, evaluate_backbones(backbones, benchmark, evaluation, training.path, store)
+    result = evaluate_backbones(tested, benchmark, evaluation, training.path, partial(store_run_results, label_free))
+    setups = evaluation.task_setups(benchmark.load())
+    answer = answer_of(result, setups, is_starting_weights=training.choice.chosen.step == 0)
+
+    def curate_here(images: Path, output: Path) -> Dataset:
+        in_this_process = recipe.execution.model_copy(update={"executor": "local", "workers": 1})
+        return curate_videos([images], output, recipe.curation(), recipe.device, in_this_process)
+
+    figures = prediction_figures(
+        trained, benchmark.load(), headline_setup(setups), evaluation, training.path, curate_here
+    )
+    return Comparison(patches, label_free, result, answer, figures)

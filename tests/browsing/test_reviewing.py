@@ -111,6 +111,31 @@ def keep_frames_of_video_a(page):
     expect(page.locator("#message")).to_contain_text("Only the frames that you have seen")
 
 
+def test_clusters_and_similar_frames_are_browsed_and_take_no_verdicts(browser, opened_links, patients):
+    page = browser.new_page(viewport={"width": 1300, "height": 720})
+    script_errors = []
+    page.on("pageerror", lambda error: script_errors.append(error))
+    clusters = lemonkit.open_dataset(patients).frames["cluster"].value_counts().field("counts").to_pylist()
+    tiles = page.locator("#gallery-tiles button")
+
+    with running(lambda: lemonkit.review(patients), opened_links) as (link, _):
+        page.goto(link)
+        press(page, "5", "r")
+        expect(tiles).to_have_count(len(clusters))
+        expect(tiles.first).to_contain_text(f"{max(clusters)} frames")
+        tiles.first.click()
+        expect(tiles).to_have_count(min(max(clusters), 40))
+        tiles.last.click()
+        expect(page.locator("#outcome")).to_contain_text("Kept")
+        press(page, "m", "Shift+R")
+        expect(tiles).to_have_count(40)
+        expect(tiles.first).to_contain_text("1.00")
+        tiles.last.click()
+        expect(page.locator("#image")).to_be_visible()
+    assert not script_errors
+    assert not lemonkit.open_dataset(patients).review.reviewed_videos()
+
+
 def test_a_grid_audits_fifty_frames_and_the_list_follows_cases_and_pieces(browser, opened_links, tmp_path):
     cut_into_pieces(tmp_path / "in/patient_10", "CH{:03d}.mp4", count=10)
     numbered(tmp_path / "in/patient_9.mp4", count=30, first=500)

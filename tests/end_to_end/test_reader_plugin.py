@@ -62,13 +62,13 @@ def read_column(table, heading):
 
 @pytest.mark.usefixtures("installed")
 def test_plugins_are_offered_a_file_before_the_built_in_readers():
-    assert [reader.name for reader in installed_readers()] == ["npy", "image", "video"]
+    assert [reader.name for reader in installed_readers()] == ["npy", "dicom-frames", "dicom-video", "image", "video"]
 
 
 @pytest.mark.usefixtures("installed")
 def test_a_reader_that_cannot_be_created_is_left_out_with_a_notice(monkeypatch, capsys):
     monkeypatch.delattr("npy_reader.NpyReader")
-    assert [reader.name for reader in installed_readers()] == ["image", "video"]
+    assert [reader.name for reader in installed_readers()] == ["dicom-frames", "dicom-video", "image", "video"]
     assert "The reader 'npy' is not used: " in capsys.readouterr().err
 
 

@@ -1,13 +1,24 @@
 """Fills HTML templates."""
 
+import base64
 from datetime import timedelta
 from pathlib import Path
 
 from lemonkit._io.files import atomic
+from lemonkit._io.images import RGBImage, encode_jpeg, resize
+from lemonkit._io.progress import format_count
+
+JPEG_QUALITY = 80
 
 
 def write_page(path: Path, package: str, template: str, **values: object) -> None:
-    """Fill a template that lies in a package, with every value escaped, and write it."""
+    """Fill a template that lies in a package, and write it."""
+    with atomic(path) as partial:
+        partial.write_text(render_page(package, template, **values), encoding="utf-8")
+
+
+def render_page(package: str, template: str, **values: object) -> str:
+    """Fill a template that lies in a package, with every value escaped."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -20,8 +31,14 @@ def write_page(path: Path, package: str, template: str, **values: object) -> Non
     environment.filters["duration"] = _format_duration
     environment.filters["count"] = "{:,}".format
     environment.filters["percent"] = "{:.1%}".format
-    with atomic(path) as partial:
-        partial.write_text(environment.get_template(template).render(values), encoding="utf-8")
+    environment.filters["counted"] = format_count
+    return environment.get_template(template).render(values)
+
+
+def image_url(image: RGBImage, width: int, height: int) -> str:
+    """Return a URL that holds an image at some size, so that a page needs no other file."""
+    jpeg = encode_jpeg(resize(image, width, height), JPEG_QUALITY)
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()
 
 
 def _format_duration(seconds: float) -> str:

@@ -17,6 +17,17 @@ def notice(message: str) -> None:
     console.print(escape_unprintable(message))
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Show no notice or progress within the block, for work that the user has not asked to hear of."""
+    was_quiet = console.quiet
+    console.quiet = True
+    try:
+        yield
+    finally:
+        console.quiet = was_quiet
+
+
 def format_count(count: int, noun: str) -> str:
     """Return a count with its noun, such as "1 video" or "1,200 videos"."""
     if count == 1:

@@ -1,6 +1,4 @@
-"""Looking at a curated data set: the review page, the random audit, and fitting a filter to the verdicts."""
+"""Looking at a curated data set: the review page and its audit, fitting a filter, searching, and picking.
 
-from lemonkit.browsing.fitting import FitResult, fit
-from lemonkit.browsing.reviewing import apply_verdicts, review
-
-__all__ = ["FitResult", "apply_verdicts", "fit", "review"]
+Nothing is imported here, because a search must start quickly, and the others need torch.
+"""

@@ -69,6 +69,9 @@ def create_app(session: ReviewSession, token: str, on_finish: Callable[[], None]
     api.add_url_rule("/videos", view_func=session.overview)
     api.add_url_rule("/videos/<int:video>", view_func=session.video_state)
     api.add_url_rule("/videos/<int:video>/undo", view_func=session.undo_verdict, methods=["POST"])
+    api.add_url_rule("/videos/<int:video>/similar/<int:frame>", view_func=session.similar_frames)
+    api.add_url_rule("/clusters/<int:page>", view_func=session.clusters)
+    api.add_url_rule("/cluster/<int:cluster>", view_func=session.cluster_frames)
     api.add_url_rule("/audit", view_func=session.audit_state)
 
     @api.get("/")

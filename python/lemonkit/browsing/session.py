@@ -4,6 +4,9 @@ A video goes by its number, which is its row in the videos table, and a frame by
 """
 
 import datetime
+import math
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,9 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt
 
 from lemonkit._io.options import Options
+from lemonkit._io.progress import format_count
 from lemonkit.browsing.previews import Previews
+from lemonkit.browsing.search import similar_rows
 from lemonkit.dataset import (
     UNCERTAINTY_COLUMN,
     Dataset,
@@ -24,11 +29,13 @@ from lemonkit.dataset import (
     verdict_span,
 )
 from lemonkit.dataset.audit import RandomAudit
+from lemonkit.dataset.search_index import SearchIndex
 from lemonkit.errors import LemonError
 from lemonkit.plugins.labels import PROCEDURES, procedure_names
 
 MAX_UNCERTAIN_FRAMES = 1000
 GRID_FRAMES = 50
+GALLERY_FRAMES = 40
 
 FrameRange = tuple[NonNegativeInt, NonNegativeInt]  # the first and the last frame
 Position = tuple[NonNegativeInt, NonNegativeInt]  # a video and its frame
@@ -134,10 +141,31 @@ class ReviewSession:
 
     def stored_image(self, video: int, frame: int) -> bytes:
         """Return a kept frame's JPEG as the data set holds it."""
-        rows = self._rows_of(video)
-        if frame >= len(rows) or not self._dataset.frames["kept"][rows[frame]].as_py():
-            raise LemonError("no such frame")
-        return self._dataset.images([rows[frame]]).jpeg(0)
+        return self._dataset.images([self._kept_row(video, frame)]).jpeg(0)
+
+    def similar_frames(self, video: int, frame: int) -> dict[str, Any]:
+        """Return a grid of the frames that look most like a kept one, spread over cases."""
+        self._kept_row(video, frame)
+        embedding = self._dataset.video_embeddings(video)[frame]
+        rows, similarities = similar_rows(self._dataset, self._search_index, embedding, GALLERY_FRAMES)
+        return {"tiles": self._tiles(rows, [f"{similarity:.2f}" for similarity in similarities])}
+
+    def clusters(self, page: int) -> dict[str, Any]:
+        """Return a grid with one frame for each of the coarsest clusters, from the largest down, a page at a time."""
+        rows, clusters = self._clustered_rows
+        numbers, starts, sizes = np.unique(clusters, return_index=True, return_counts=True)
+        shown = np.argsort(-sizes, kind="stable")[page * GALLERY_FRAMES : (page + 1) * GALLERY_FRAMES]
+        tiles = self._tiles(rows[(starts + sizes // 2)[shown]], [format_count(size, "frame") for size in sizes[shown]])
+        for tile, number in zip(tiles, numbers[shown].tolist(), strict=True):
+            tile["cluster"] = number
+        return {"tiles": tiles, "pages": math.ceil(len(numbers) / GALLERY_FRAMES)}
+
+    def cluster_frames(self, cluster: int) -> dict[str, Any]:
+        """Return a grid of a cluster's frames, evenly spread over all that it has."""
+        rows, clusters = self._clustered_rows
+        members = rows[clusters == cluster]
+        shown = members[np.linspace(0, len(members) - 1, min(len(members), GALLERY_FRAMES)).astype(np.intp)]
+        return {"tiles": self._tiles(shown, [f"{time:.0f} s" for time in self._times[shown]])}
 
     def audit_state(self) -> dict[str, Any]:
         """Return the result of the random audit so far, and the frames to check next: one, or a grid of them."""
@@ -209,6 +237,28 @@ class ReviewSession:
         uncertainty = self._dataset.frames[UNCERTAINTY_COLUMN].fill_null(0).to_numpy()
         ranked = np.argsort(-uncertainty, kind="stable")
         return list(ranked[~has_verdict[ranked]][:MAX_UNCERTAIN_FRAMES].tolist())
+
+    @cached_property
+    def _search_index(self) -> SearchIndex:
+        return SearchIndex.of(self._dataset)
+
+    @cached_property
+    def _clustered_rows(self) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
+        """The rows that have a cluster, and those clusters, sorted by cluster."""
+        clusters = self._dataset.frames["cluster"].fill_null(-1).to_numpy()
+        rows = np.flatnonzero(clusters >= 0)
+        rows = rows[np.argsort(clusters[rows], kind="stable")]
+        return rows, clusters[rows]
+
+    def _tiles(self, rows: NDArray[np.integer], captions: Sequence[str]) -> list[dict[str, Any]]:
+        positions = map(self._position_of, rows.tolist())
+        return [{"position": position, "caption": text} for position, text in zip(positions, captions, strict=True)]
+
+    def _kept_row(self, video: int, frame: int) -> int:
+        rows = self._rows_of(video)
+        if frame >= len(rows) or not self._dataset.frames["kept"][rows[frame]].as_py():
+            raise LemonError("this frame is not stored")
+        return rows[frame]
 
     def _check_video(self, video: int) -> None:
         if video >= len(self._video_rows):

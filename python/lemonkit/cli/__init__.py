@@ -19,6 +19,8 @@ COMMANDS = (
     "curate",
     "review",
     "fit",
+    "search",
+    "pick",
     "export",
     "withdraw",
     "migrate",

@@ -12,11 +12,11 @@ from lemonkit.cli import options, printing
 @click.argument("backbone")
 @click.argument("source", type=click.Path())
 @options.output("Where features.npy and frames.csv go.", required=True)
-@click.option("--fps", default=1.0, show_default=True, help="Frames a second.")
+@click.option("--fps", default=1.0, show_default=True, help="Frames a second, of videos.")
 @options.recipe()
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
-    """Write a backbone's features of a video or a folder of images."""
+    """Write a backbone's features of a data set, a video, or a folder of videos and images."""
     result = lemonkit.embed(**arguments)
     if as_json:
         printing.print_json(vars(result))

@@ -10,32 +10,12 @@ from lemonkit._io.progress import format_count
 from lemonkit.cli import options, printing
 
 
-def _parse_conditions(
-    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
-) -> dict[str, list[str]]:
-    conditions: dict[str, list[str]] = {}
-    for text in texts:
-        column, equals, value = text.partition("=")
-        # A comparison such as != must not be taken for its opposite.
-        if not equals or column.rstrip().endswith(("!", "<", ">", "~")) or value.startswith("="):
-            raise click.BadParameter(f"{text!r} is not COLUMN=VALUE")
-        conditions.setdefault(column.strip(), []).append(value.strip())
-    return conditions
-
-
 @click.command()
 @options.dataset
 @click.option("--images", metavar="DIR", help="Write the frames here, with a table of them.")
 @click.option("--videos", metavar="DIR", help="Write trimmed, masked videos here, each with LEMON's JSON.")
 @click.option("--dataset", "as_dataset", metavar="DIR", help="Write a data set here, which trains elsewhere.")
-@click.option("--case", "cases", metavar="CASE", multiple=True, help="Only this case. It can be repeated.")
-@click.option(
-    "--where",
-    metavar="COLUMN=VALUE",
-    multiple=True,
-    callback=_parse_conditions,
-    help="Only files with this value in your table. Repeat it for more columns, or to allow more values.",
-)
+@options.subset
 @click.option("--selected", is_flag=True, help="Only the frames that are selected for training.")
 @click.option("--frames", metavar="FILE", help="Only the frames that this table lists by video and time.")
 @click.option(
@@ -45,7 +25,6 @@ def _parse_conditions(
     show_default=True,
     help="With --selected or --frames, --videos writes clips that reach this far on each side of a frame.",
 )
-@click.option("--waive-consent", is_flag=True, help="Export without filtering on a column of consent.")
 @click.option("--every", type=click.IntRange(1), default=3, show_default=True, help="Check every N-th video frame.")
 @click.option("--include-unmasked", is_flag=True, help="Also write videos that one of the filters has never seen.")
 @options.device

@@ -90,6 +90,33 @@ def validation(command: Command) -> Command:
     return name(data(command))
 
 
+def subset(command: Command) -> Command:
+    """Add the options that choose the cases whose frames leave a data set."""
+    case = click.option("--case", "cases", metavar="CASE", multiple=True, help="Only this case. It can be repeated.")
+    where = click.option(
+        "--where",
+        metavar="COLUMN=VALUE",
+        multiple=True,
+        callback=_parse_conditions,
+        help="Only files with this value in your table. Repeat it for more columns, or to allow more values.",
+    )
+    waive = click.option("--waive-consent", is_flag=True, help="Go on without filtering on a column of consent.")
+    return case(where(waive(command)))
+
+
+def _parse_conditions(
+    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, list[str]]:
+    conditions: dict[str, list[str]] = {}
+    for text in texts:
+        column, equals, value = text.partition("=")
+        # A comparison such as != must not be taken for its opposite.
+        if not equals or column.rstrip().endswith(("!", "<", ">", "~")) or value.startswith("="):
+            raise click.BadParameter(f"{text!r} is not COLUMN=VALUE")
+        conditions.setdefault(column.strip(), []).append(value.strip())
+    return conditions
+
+
 def _parse_setting(change: str) -> tuple[str, Any]:
     """Split KEY=VALUE. The value is TOML if it parses as such, and plain text otherwise."""
     key, equals, text = map(str.strip, change.partition("="))

@@ -164,6 +164,8 @@ def print_outcome(outcome: "Outcome", as_json: bool) -> None:
                 "backbone": outcome.backbone,
                 "report": outcome.report,
                 **checkpoint_summary(outcome.choice),
+                "answer": outcome.answer.sentence,
+                "warnings": list(outcome.answer.warnings),
                 "label_free": label_free.model_dump() if label_free else None,
                 "benchmark": benchmark.model_dump() if benchmark else None,
             }
@@ -176,5 +178,7 @@ def print_outcome(outcome: "Outcome", as_json: bool) -> None:
     if benchmark:
         print_benchmark(benchmark)
     click.echo(f"\n{outcome.choice.reason}")
+    for line in outcome.answer.sentence, *outcome.answer.warnings:
+        click.echo(line)
     click.echo(f"Backbone: {click.format_filename(outcome.backbone)}")
     click.echo(f"Report:   {click.format_filename(outcome.report)}")

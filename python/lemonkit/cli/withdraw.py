@@ -46,4 +46,4 @@ def command(dry_run: bool, as_json: bool, **arguments: Any) -> None:
             "In the runs that were found, reports and contact sheets that may show it are deleted. Weights stay."
         )
     if not dry_run:
-        click.echo("Exports and copies of the data set still hold it: export again, and withdraw it from each copy.")
+        click.echo("Exports, picks and copies still hold it: export and pick again, and withdraw it from each copy.")

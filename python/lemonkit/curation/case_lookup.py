@@ -12,9 +12,8 @@ from lemonkit.dataset import (
     read_sources,
     stored_videos,
 )
+from lemonkit.dataset.schema import MIN_ID_LENGTH
 from lemonkit.errors import LemonError
-
-MIN_ID_LENGTH = 8  # as the commands print an id
 
 
 class CaseLookup:

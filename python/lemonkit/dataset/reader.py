@@ -1,9 +1,11 @@
 """Opens a curated data set for reading."""
 
+import bisect
 import os
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +14,28 @@ from numpy.typing import ArrayLike, NDArray
 
 from lemonkit._io.folders import private_folder
 from lemonkit._io.hashing import key_of
+from lemonkit._io.progress import format_count
 from lemonkit.dataset.integrity import verified_file
-from lemonkit.dataset.manifest import Manifest, PendingWithdrawal, load_manifest
+from lemonkit.dataset.manifest import Manifest, PendingWithdrawal, load_manifest, tables_version
 from lemonkit.dataset.masks import VideoMasks
 from lemonkit.dataset.packs import Packs, is_in_pack
 from lemonkit.dataset.recordings import piece_starts, recordings_in
 from lemonkit.dataset.results import EMBEDDINGS, LOCATION_COLUMNS, MASK, StepKind
 from lemonkit.dataset.review import Review
-from lemonkit.dataset.schema import FORMAT, video_folder
+from lemonkit.dataset.schema import FORMAT, MIN_ID_LENGTH, video_folder
 from lemonkit.dataset.shards import FrameImages
 from lemonkit.dataset.sources import has_sources, read_sources, read_sources_table, withdrawn_in_private_folder
 from lemonkit.dataset.store import stored_videos
 from lemonkit.dataset.tables import Tables
 from lemonkit.errors import LemonError
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from lemonkit.dataset.torch_frames import TorchFrames
+
+SUMMARY_THUMBNAILS = 12
+THUMBNAIL_SIZE = (160, 120)
 
 
 class Dataset:
@@ -42,6 +53,28 @@ class Dataset:
         self._manifest = manifest
         self._tables = Tables(path)
         self._packs = Packs(path, private_folder(path))
+
+    def __repr__(self) -> str:
+        return f"<lemonkit data set at {self.path}: {self._describe()}>"
+
+    def _repr_html_(self) -> str:
+        """Return the summary that a notebook shows: the counts, and selected frames. It has no name or path."""
+        from lemonkit._io.pages import image_url, render_page
+
+        selected = self.rows("selected")
+        rows = selected[np.linspace(0, len(selected) - 1, min(len(selected), SUMMARY_THUMBNAILS)).astype(np.intp)]
+        images = self.images(rows)
+        thumbnails = []
+        for index, row in enumerate(rows):
+            video = self.videos["video"][self.video_numbers[row]].as_py()
+            moment = f"{video[:MIN_ID_LENGTH]}@{self.column('time')[row].as_py():g}"
+            thumbnails.append((moment, image_url(images[index], *THUMBNAIL_SIZE)))
+        return render_page(__package__, "summary.html", description=self._describe(), thumbnails=thumbnails)
+
+    @property
+    def tables_version(self) -> list[Any]:
+        """A JSON value that changes whenever the tables do."""
+        return tables_version(self._manifest)
 
     @property
     def is_current(self) -> bool:
@@ -103,6 +136,21 @@ class Dataset:
         start, stop = np.searchsorted(self.video_numbers, np.array([video, video + 1], np.int32))
         return range(start, stop)
 
+    def find_video(self, prefix: str) -> int | None:
+        """Return the number of the video whose id begins with these 8 or more characters, if there is one."""
+        prefix = prefix.lower()
+        first = bisect.bisect_left(self._video_ids, prefix)
+        matches = [video for video in self._video_ids[first : first + 2] if video.startswith(prefix)]
+        if len(prefix) < MIN_ID_LENGTH or not matches:
+            return None
+        if len(matches) > 1:
+            raise LemonError(f"{self.path}: {prefix} may be {matches[0]} or {matches[1]}; give more of the video's id")
+        return first
+
+    @cached_property
+    def _video_ids(self) -> list[str]:
+        return list(self.videos["video"].to_pylist())
+
     @cached_property
     def recordings(self) -> list[dict[int, float]]:
         """The recordings that are in pieces. Each has, in order, its pieces' video numbers and the times they begin."""
@@ -141,6 +189,13 @@ class Dataset:
             "selected": self._count_by_video("selected"),
         }
         return dict(zip(self.videos["video"].to_pylist(), pa.table(counts).to_pylist(), strict=True))
+
+    def _describe(self) -> str:
+        videos = format_count(len(self.videos), "video")
+        cases = format_count(len(self.videos["case"].unique()), "case")
+        hours = (pc.sum(self.videos["duration"]).as_py() or 0) / 3600
+        frames = "{sampled:,} frames sampled, {kept:,} kept, {selected:,} selected".format(**self.counts())
+        return f"{videos} in {cases}, {hours:,.1f} hours; {frames}"
 
     def _count_by_video(self, column: str) -> NDArray[np.intp]:
         return np.bincount(self.video_numbers[self.column(column).to_numpy()], minlength=len(self.videos))
@@ -195,6 +250,29 @@ class Dataset:
             locations[:, index] = values.to_numpy()
         return FrameImages(self.shards, locations)
 
+    def to_torch(
+        self,
+        rows: str | ArrayLike | slice = "selected",
+        size: int = 224,
+        transform: "Callable[[Image.Image], Any] | None" = None,
+    ) -> "TorchFrames":
+        """Return frames as a PyTorch data set, which a default `DataLoader` batches.
+
+        An item is a dictionary of `image`, `video`, `case`, `time` and `row`.
+
+        Args:
+            rows: "selected", "kept", or rows as `images` takes them.
+            size: The side to which images are squashed. They are 3 x `size` x `size` floats from 0 to 1.
+            transform: A function of the PIL image at its stored size, whose result takes the place of that tensor.
+        """
+        from lemonkit.dataset.torch_frames import TorchFrames
+
+        numbers = self.rows(rows) if isinstance(rows, str) else _row_numbers(rows, len(self.video_numbers))
+        times = self.column("time").to_numpy()[numbers]
+        cases = self.videos["case"].to_pylist()
+        video_numbers = self.video_numbers[numbers]
+        return TorchFrames(self.images(numbers), numbers, times, video_numbers, self._video_ids, cases, size, transform)
+
     def mask(self, video: int, time: float | None = None) -> NDArray[np.bool_]:
         """Return the pixels of a video's sampled frames that the mask filters left: at a time, or else at any."""
         masks = self.masks(video)
@@ -219,6 +297,15 @@ class Dataset:
         """
         sampled_videos = np.flatnonzero(self.videos["embeddings"].is_valid()).tolist()
         return np.concatenate([self.video_embeddings(video, with_rejected=True) for video in sampled_videos])
+
+    def embeddings_at(self, rows: NDArray[np.intp]) -> NDArray[np.float16]:
+        """Return the embeddings of one or more rows of kept frames. Only their videos' files are read."""
+        order = np.argsort(rows, kind="stable")
+        videos, starts = np.unique(self.video_numbers[rows[order]], return_index=True)
+        parts = []
+        for video, video_rows in zip(videos.tolist(), np.split(rows[order], starts[1:]), strict=True):
+            parts.append(self.video_embeddings(video)[video_rows - self.rows_of(video).start])
+        return np.concatenate(parts)[np.argsort(order)]
 
     def video_embeddings(self, video: int, *, with_rejected: bool = False) -> NDArray[np.float16]:
         """Return one embedding for each of a video's sampled frames, memory-mapped from its file.

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 FORMAT = 3
+MIN_ID_LENGTH = 8  # of the start of a video's id that stands for it, as the commands print it
 
 # In the data set's folder.
 MANIFEST_FILE = "dataset.json"
@@ -14,6 +15,8 @@ STILLS_FOLDER = "stills"
 REVIEW_FOLDER = "review"
 REPORT_FILE = "report.html"
 REPORT_DATA_FILE = "report.json"
+SEARCH_INDEX_FOLDER = "search-index"
+PICKS_FILE = "picks.json"
 
 # In its private folder, which also has a VIDEOS_FOLDER and a STILLS_FOLDER.
 SOURCES_FILE = "sources.parquet"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from lemonkit._io.files import discard
 from lemonkit._io.folders import PRIVATE_MANIFEST, private_folder
 from lemonkit._io.hashing import key_of
 from lemonkit._io.progress import notice
@@ -27,6 +28,7 @@ from lemonkit.dataset.schema import (
     FORMAT,
     FRAMES_SCHEMA,
     MANIFEST_FILE,
+    SEARCH_INDEX_FOLDER,
     STILLS_FOLDER,
     VERIFIED_STATE_FILE,
     VIDEOS_FOLDER,
@@ -140,6 +142,7 @@ class DatasetWriter:
             "frames": pa.table(columns, schema),
         }
         checksums = self.tables.stage(tables)
+        self._delete_search_index()
         self.update_manifest(**entries, tables=checksums)
         self.tables.promote_staged(checksums)
 
@@ -159,6 +162,7 @@ class DatasetWriter:
     def begin_withdrawal(self, withdrawal: PendingWithdrawal) -> None:
         """Record that a withdrawal has begun. The data set refuses to open until its tables are replaced."""
         self.update_manifest(withdrawing=asdict(withdrawal), review=NOT_APPLIED)
+        self._delete_search_index()
 
     def commit_withdrawal(self, videos: list[VideoRow], frames: Mapping[str, Any], review_key: str | None) -> None:
         """Replace the tables by ones without the videos of the pending withdrawal.
@@ -175,6 +179,12 @@ class DatasetWriter:
     def end_withdrawal(self) -> None:
         """Record that the pending withdrawal has finished."""
         self.update_manifest(without=["withdrawing"])
+
+    def _delete_search_index(self) -> None:
+        """Delete the index, whole or half written, since it has the embeddings of frames that may be about to go."""
+        for folder in list(self.path.glob(f"*{SEARCH_INDEX_FOLDER}*")):
+            if folder.exists():
+                discard(folder)
 
     def _warn_if_sources_are_lost(self) -> None:
         if not has_sources(self.path) and stored_videos(self.path):

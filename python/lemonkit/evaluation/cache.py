@@ -18,6 +18,7 @@ from lemonkit._io.files import atomic, read_json, write_json
 from lemonkit._io.folders import make_private_folder, private_folder
 from lemonkit._io.hashing import CHECKSUMS_FILE, find_damaged_file, key_of, write_checksums
 from lemonkit.evaluation.config import Evaluation, TaskSetup
+from lemonkit.evaluation.examples import Example
 from lemonkit.evaluation.images import BenchmarkImages, ImageSource, file_identity
 from lemonkit.evaluation.results import Score, ScoreEstimate
 from lemonkit.plugins.backbones import Backbone
@@ -30,6 +31,7 @@ from lemonkit.runs.layout import LABELLED_IMAGES_PREFIX
 from lemonkit.training import RESUMABLE_OPTIONS
 
 SCORES_FILE = "scores.json"
+EXAMPLES_FILE = "examples.json"
 HEAD_FOLDER = "head"
 REFITTED_HEAD_FOLDER = "refitted-head"
 # The keys of fine-tuned backbones have always hashed these pretraining options too.
@@ -115,6 +117,11 @@ class ScoreCache:
         first_score, *_ = read_json(self._entry(setup) / SCORES_FILE)
         return list(first_score["estimate"]["chosen"])
 
+    def examples(self, setup: TaskSetup) -> list[Example]:
+        """Return an entry's best and worst predictions. That of an earlier release has none."""
+        file = self._entry(setup) / EXAMPLES_FILE
+        return [Example(**example) for example in read_json(file)] if file.exists() else []
+
     def head_folder(self, setup: TaskSetup) -> Path:
         """Return the folder of an entry's head, which exists if the head is a network."""
         return self._entry(setup) / HEAD_FOLDER
@@ -138,7 +145,7 @@ class ScoreCache:
         return scores
 
     @contextmanager
-    def saving(self, setup: TaskSetup, scores: Sequence[Score]) -> Iterator[Path]:
+    def saving(self, setup: TaskSetup, scores: Sequence[Score], examples: Sequence[Example]) -> Iterator[Path]:
         """Write an entry, and yield the folder at which the block may save its head."""
         records = []
         for score in scores:
@@ -148,6 +155,7 @@ class ScoreCache:
         entry = self._entry(setup)
         with atomic(entry) as partial:
             write_json(partial / SCORES_FILE, records)
+            write_json(partial / EXAMPLES_FILE, [vars(example) for example in examples])
             yield partial / HEAD_FOLDER
             write_checksums(partial)
 

@@ -16,6 +16,7 @@ from lemonkit.errors import LemonError
 from lemonkit.evaluation.bootstrap import score_with_bootstrap
 from lemonkit.evaluation.cache import BackboneCache, ScoreCache, backbone_key, is_folder_cached
 from lemonkit.evaluation.config import Evaluation, TaskSetup
+from lemonkit.evaluation.examples import choose_examples
 from lemonkit.evaluation.features import FeatureExtractor
 from lemonkit.evaluation.finetuning import finetune
 from lemonkit.evaluation.head_training import (
@@ -42,6 +43,7 @@ from lemonkit.plugins.evaluation import Benchmark, LabelledImages
 from lemonkit.runs import EVALUATION_FOLDER
 
 NUM_CASE_EXAMPLES = 5
+LABEL_FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".xml", ".zip")
 # Stores a result in an output folder, with the saved heads by their relative paths in it.
 StoreResult = Callable[[Path, BenchmarkResult, Mapping[str, Path]], None]
 
@@ -63,8 +65,8 @@ class BenchmarkData:
 
     @cached_property
     def _labelled_images(self) -> LabelledImages:
-        is_table = self.path.is_file() and self.path.suffix.lower() in (".csv", ".tsv")
-        if not (is_table or self.path.is_dir()):
+        is_label_file = self.path.is_file() and self.path.suffix.lower() in LABEL_FILE_SUFFIXES
+        if not (is_label_file or self.path.is_dir()):
             raise LemonError(f"{self.path}: no such folder or table")
         data = self.benchmark.load(self.path)
         for train_rows, test_rows in data.folds:
@@ -137,8 +139,8 @@ def _evaluate_backbone(
     for setup in setups:
         scores = cache.load(setup, label)
         if scores is None:
+            folds = make_folds(setup.task, data, options.label_fraction, evaluation.seed)
             if options.finetune:
-                folds = make_folds(setup.task, data, options.label_fraction, evaluation.seed)
                 trained = [finetune(backbone, extractor, data, setup, fold, evaluation) for fold in folds]
             else:
                 trained = train_frozen_heads(extractor, data, setup, evaluation)
@@ -148,7 +150,8 @@ def _evaluate_backbone(
             scores = score_with_bootstrap(label, setup, predictions, chosen, data, options.resamples)
 
             network = trained[0].network
-            with cache.saving(setup, scores) as head_folder:
+            examples = choose_examples(predictions[0], folds[0].test, setup.task.classes)
+            with cache.saving(setup, scores, examples) as head_folder:
                 if network is not None and not data.whole_videos:
                     key = backbone_key(backbone, evaluation.seed)
                     save_head(head_folder, network, setup, label, key, finetuned_backbone=trained[0].finetuned_backbone)
@@ -283,7 +286,16 @@ def _summarise(
         case_examples=[case_names[index] for index in example_indices],
         case_ids={} if benchmark.benchmark.public_names else numbered_ids("case", case_names),
         backbone_ids=backbone_ids,
+        group_noun=_group_noun(data),
     )
+
+
+def _group_noun(data: LabelledImages) -> str:
+    """Return what a benchmark's groups are."""
+    if data.whole_videos or is_video_benchmark(data):
+        return "video"
+    has_about_one_image_each = len(np.unique(data.groups)) > len(data.groups) / 2  # a group may be an image's copies
+    return "image" if has_about_one_image_each and not data.group_names else "patient"
 
 
 def _describe_protocol(data: LabelledImages, evaluation: Evaluation) -> str:

@@ -71,7 +71,7 @@ def finetune(
     if data.whole_videos:
         raise LemonError("a benchmark of whole videos cannot be fine-tuned on; leave out --finetune")
     if not len(fold.validation):
-        raise LemonError("fine-tuning needs two training videos or cases, so that one can choose the checkpoint")
+        raise LemonError("fine-tuning needs two training cases, so that one can choose the checkpoint")
     extractor.depths(setup.head.name, setup.reads)  # refuses a backbone without the feature maps before any work
 
     is_end_to_end = _trains_end_to_end(setup)

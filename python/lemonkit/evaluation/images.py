@@ -9,14 +9,12 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from lemonkit._io.images import RGBImage, bounding_slices, resize
+from lemonkit._io.images import RGBImage, crop_black_borders, resize
 from lemonkit.dataset import FrameImages
 from lemonkit.plugins.media import plugin_reader_records, read_labelled_frames
 from lemonkit.plugins.readers import Reader
 
 CHUNK_SIZE = 256  # the images that are read at once, and whose features are cached in one file
-MAX_BORDER_LEVEL = 28
-MIN_LIT_FRACTION = 0.1
 
 
 class ImageSource(Protocol):
@@ -89,15 +87,3 @@ class StoredImages:
         """Decode the JPEGs."""
         with ThreadPoolExecutor() as pool:
             return list(pool.map(lambda row: resize(self.jpegs[row], size, size), rows))
-
-
-def crop_black_borders(image: RGBImage) -> RGBImage:
-    """Return an image without the black rows and columns around it."""
-    is_lit = image.max(axis=2) > MAX_BORDER_LEVEL
-    # A caption in the border lights too little of its rows and columns to count.
-    in_lit_column = is_lit.mean(axis=0) > MIN_LIT_FRACTION
-    in_lit_row = is_lit.mean(axis=1, keepdims=True) > MIN_LIT_FRACTION
-    field_of_view = is_lit & in_lit_column & in_lit_row
-    if not field_of_view.any():
-        return image
-    return image[bounding_slices(field_of_view)]

@@ -168,6 +168,7 @@ class BenchmarkResult(BaseModel):
         case_examples: The names of a few of them.
         case_ids: The id that stored results give each case whose name may identify someone.
         backbone_ids: The id that stored results give each backbone that was named by a path.
+        group_noun: What a group is: a "patient", a "video" or an "image". It is not stored.
     """
 
     benchmark: str
@@ -180,6 +181,7 @@ class BenchmarkResult(BaseModel):
     case_examples: list[str] = []
     case_ids: dict[str, str] = {}
     backbone_ids: dict[str, str] = {}
+    group_noun: str = Field("patient", exclude=True, repr=False)
 
     def anonymous(self) -> Self:
         """Return a copy for storing, with ids in place of the cases' names and the backbones' paths."""
@@ -204,8 +206,8 @@ class BenchmarkResult(BaseModel):
     def caveat(self) -> str:
         """A sentence on what the intervals mean, and how far they can be trusted."""
         if self.groups == 1:
-            return "One test video or case gives no interval: it cannot show how much scores vary between patients."
-        caveat = f"Brackets are 95% intervals from resampling the {self.groups} test videos, cases or images."
+            return f"One test {self.group_noun} gives no interval: it cannot show how scores vary between patients."
+        caveat = f"Brackets are 95% intervals from resampling the {self.groups:,} test {self.group_noun}s."
         if self.groups < MIN_GROUPS_FOR_RELIABLE_INTERVALS:
             caveat += " With so few they tend to be too narrow: treat small changes as noise."
         return caveat

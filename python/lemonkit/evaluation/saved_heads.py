@@ -1,23 +1,26 @@
 """Saves trained heads, and loads them for prediction and export."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
+from torch import Tensor
 
 from lemonkit._io.files import copy_folder, write_json
 from lemonkit._io.folders import read_manifest
 from lemonkit._io.hashing import CHECKSUMS_FILE, find_damaged_file, write_checksums
+from lemonkit._io.images import RGBImage
 from lemonkit._io.weights import load_strictly, read_weights, save_weights
 from lemonkit.errors import LemonError
 from lemonkit.evaluation.cache import backbone_key
 from lemonkit.evaluation.config import TaskSetup
 from lemonkit.evaluation.results import backbone_id
-from lemonkit.plugins.backbones import Backbone
+from lemonkit.plugins.backbones import Backbone, Encoder
 from lemonkit.plugins.evaluation import Head, Task
 from lemonkit.plugins.networks import Network, Shape
 from lemonkit.runs import exported_backbones
@@ -68,6 +71,20 @@ class SavedHead:
     def segments(self) -> bool:
         """Whether it predicts masks."""
         return self.network.shape.segments
+
+    @property
+    def finetuned_backbone(self) -> Path | None:
+        """The folder of the backbone that was fine-tuned with it, if one was."""
+        return self.folder / BACKBONE_FOLDER if self.backbone == FINETUNED_BACKBONE_NAME else None
+
+    @torch.inference_mode()
+    def logits(self, encoder: Encoder, images: Sequence[RGBImage]) -> Tensor:
+        """Return its logits for a batch of unrelated images, on the CPU. It must not be a sequence head."""
+        depths = encoder.depths(self.network.shape.reads)
+        features, maps = encoder.outputs(encoder.pixels(images), sorted(set(depths)))
+        network = self.network.to(features.device)
+        logits: Tensor = network([maps[depth] for depth in depths] if depths else features)
+        return logits.cpu()
 
     def find_backbone(self, near: Path, options: Mapping[str, Mapping[str, Any]]) -> Path | None:
         """Return the folder of this head's backbone, if a run that holds the head, or the path `near`, has kept it."""

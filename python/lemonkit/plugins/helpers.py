@@ -22,6 +22,7 @@ from lemonkit._io.options import Options, added_option
 from lemonkit._io.phase_files import PHASE_NAMES, PhaseFile, parse_whole_number, read_phases
 from lemonkit._io.progress import ProgressBar, format_count, notice, progress_bar
 from lemonkit._io.tables import (
+    UNLABELLED,
     PathMatcher,
     alphanumeric_key,
     case_key,
@@ -34,5 +35,6 @@ from lemonkit._io.tables import (
 )
 from lemonkit._io.tables.case_headings import PATIENT_WORDS
 from lemonkit._io.tables.cases import ColumnChoices, read_case_table
+from lemonkit._io.timestamps import parse_seconds
 from lemonkit._io.video_decoding import FrameStream, call_decoder, stream_from_decoder, stream_in_process
 from lemonkit.errors import LemonError, first_line, suggestion

@@ -25,7 +25,6 @@ from lemonkit.plugins.registry import Registry, registry
 
 BUILTIN_PACKAGE = "lemonkit"
 MAX_SHRUNK_SIDE = 4096  # only an image like a ribbon reaches this; four must fit across a storyboard
-MIN_SHRINKING_WITHOUT_DEBLOCKING = 2  # from there on, the error is well below that of the stored JPEG
 
 Readers = Sequence[Reader] | None  # None stands for the installed readers, with their default options
 
@@ -130,12 +129,6 @@ class MediaFile:
         with self._reading():
             return self.reader.scan(self.path)
 
-    def settings_for(self, size: tuple[int, int]) -> DecodeSettings:
-        """Return the settings that shrink this file's frames to a size."""
-        width, height = size
-        is_shrunk_far = min(self.info.width / width, self.info.height / height) >= MIN_SHRINKING_WITHOUT_DEBLOCKING
-        return replace(self.requested_settings, size=size, skip_deblocking=is_shrunk_far)
-
     @property
     def _decoded_size(self) -> tuple[int, int]:
         return self.size
@@ -144,7 +137,7 @@ class MediaFile:
     def _settings(self) -> DecodeSettings:
         if self.short_side is None:
             return self.requested_settings
-        return self.settings_for(self.size)
+        return replace(self.requested_settings, size=self.size)
 
     def _reading(self) -> AbstractContextManager[None]:
         return _reader_errors(self.reader, self.path)

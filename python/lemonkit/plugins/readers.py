@@ -42,14 +42,12 @@ class DecodeSettings:
     """How frames are to be decoded. `size` is (width, height), or None for the full size.
 
     `threads` is the number of cores that the reader may use. `isolated` is False where many files are read at once,
-    so that a reader which protects itself with a subprocess should do without. `skip_deblocking` says that the
-    frames are shrunk so far that a decoder may leave out that filter.
+    so that a reader which protects itself with a subprocess should do without.
     """
 
     size: tuple[int, int] | None = None
     threads: int | None = None
     isolated: bool = True
-    skip_deblocking: bool = False
 
 
 class Reader(BaseComponent):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from lemonkit._nn.devices import inference_batch_size
 from lemonkit.errors import LemonError
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.filters import FrameFilter
-from lemonkit.prediction.frames import InputFrames, PredictedFrame
+from lemonkit.prediction.archives import frames_to_embed
+from lemonkit.prediction.frames import FrameSource, PredictedFrame, VideoFrames, frames_to_predict
 from lemonkit.prediction.model import MultiHeadModel, load_model
 from lemonkit.prediction.onnx_model import require_onnx
 from lemonkit.prediction.out_of_body import load_out_of_body_filter
@@ -98,8 +100,8 @@ def predict(
             raise LemonError('--onnx runs in fp32 only; leave out evaluate.precision="bf16"')
     model = load_model(backbone, heads, recipe)
     fps = _frame_rate(model, fps)
-    frames = InputFrames(Path(source), fps, recipe.readers())
-    with_overlay = overlay and frames.is_video
+    frames = frames_to_predict(Path(source), fps, recipe.readers())
+    with_overlay = overlay and isinstance(frames, VideoFrames)
     if with_overlay:
         require_ffmpeg()
     out_of_body_filter = load_out_of_body_filter(recipe) if out_of_body_check else None
@@ -108,7 +110,7 @@ def predict(
     stream = PredictionStream(model, out_of_body_filter, batch_size, saved, onnx)
     description = {"fps": fps, "classes": {name: head.classes for name, head in model.heads.items()}}
     with writing_output(Path(output), "predict", description) as folder, closing(stream.run(frames)) as predicted:
-        written = write_predictions(predicted, model.heads, frames.column, folder, out_of_body_check)
+        written = write_predictions(predicted, model.heads, frames.columns, folder, out_of_body_check)
         if with_overlay:
             _write_overlay(written, model, frames.planned, fps, folder / "overlay.mp4")
         for _ in written:  # each step of the generator writes a frame
@@ -132,18 +134,30 @@ def embed(
     *,
     fps: float = DEFAULT_FPS,
 ) -> Embedded:
-    """Write `output/features.npy`, with a row for each sampled frame of a video or each image of a folder."""
+    """Write a backbone's features of some frames as `output/features.npy`, and where they are from as `frames.csv`.
+
+    Args:
+        backbone: The backbone.
+        source: A data set, whose kept frames are embedded, or a video, an image, or a folder of both.
+        output: The folder for the two files.
+        recipe: The device, and the options of the backbone and the readers.
+        fps: The rate at which videos are sampled.
+    """
     recipe = recipe or load_recipe()
-    frames = InputFrames(Path(source), fps, recipe.readers())
+    frames = frames_to_embed(Path(source), fps, recipe.readers())
     model = load_model(backbone, [], recipe)
 
     saved = _saved_outputs(model, frames, output)
     stream = PredictionStream(model, None, inference_batch_size(recipe.device), saved)
     with writing_output(Path(output), "embed", {"fps": fps}) as folder, closing(stream.run(frames)) as embedded:
-        written = write_predictions(embedded, model.heads, frames.column, folder)
-        features = np.array([frame.features for frame in written])
-        _refuse_if_empty(frames, source)
-        np.save(folder / "features.npy", features)
+        written = write_predictions(embedded, model.heads, frames.columns, folder)
+        # An archive's features may not fit in memory, and their number is known only at the end.
+        with TemporaryFile(dir=folder) as spool:
+            spool.writelines(np.asarray(frame.features, np.float32).tobytes() for frame in written)
+            spool.flush()
+            _refuse_if_empty(frames, source)
+            features = np.memmap(spool, np.float32, "r").reshape(frames.count, -1)
+            np.save(folder / "features.npy", features)
     saved.delete()
     return Embedded(Path(output), *features.shape)
 
@@ -161,13 +175,13 @@ def _frame_rate(model: MultiHeadModel, requested: float | None) -> float:
 
 
 def _saved_outputs(
-    model: MultiHeadModel, frames: InputFrames, output: AnyPath, out_of_body_filter: FrameFilter | None = None
+    model: MultiHeadModel, frames: FrameSource, output: AnyPath, out_of_body_filter: FrameFilter | None = None
 ) -> SavedOutputs:
     key = key_of(model.key, frames.key, out_of_body_filter.record() if out_of_body_filter else None)
     return SavedOutputs(Path(output), key, list(model.heads), model.initial_memories())
 
 
-def _refuse_if_empty(frames: InputFrames, source: AnyPath) -> None:
+def _refuse_if_empty(frames: FrameSource, source: AnyPath) -> None:
     if not frames.count:
         raise LemonError(f"{source}: has no frame that can be read")
 

@@ -16,7 +16,7 @@ from lemonkit._io.prefetching import prefetched
 from lemonkit._io.progress import progress_bar
 from lemonkit.errors import LemonError
 from lemonkit.plugins.filters import FrameFilter
-from lemonkit.prediction.frames import InputFrames, PredictedFrame
+from lemonkit.prediction.frames import FrameSource, PredictedFrame
 from lemonkit.prediction.masks import upsampled_mask
 from lemonkit.prediction.model import MultiHeadModel
 from lemonkit.prediction.onnx_model import OnnxModel
@@ -83,7 +83,7 @@ class PredictionStream:
             self._threads = max(1, self._threads // 2)  # two stages at a time fill the cores
         self._model_stages = self._onnx_stages() if onnx else [self._run_backbone, self._run_heads]
 
-    def run(self, frames: InputFrames) -> Generator[PredictedFrame, None, None]:
+    def run(self, frames: FrameSource) -> Generator[PredictedFrame, None, None]:
         """Yield each frame with its predictions, and show the progress. Closing the generator ends its threads."""
         with ExitStack() as stack:
             bar = stack.enter_context(progress_bar("Predicting" if self._model.heads else "Embedding", frames.planned))

@@ -1,7 +1,7 @@
 """Writes predictions as rows of a table, and as mask files."""
 
 import csv
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +19,12 @@ OUT_OF_BODY_COLUMNS = ("outside", "inside_score")
 def write_predictions(
     frames: Iterable[PredictedFrame],
     heads: Mapping[str, SavedHead],
-    label_column: str,
+    origin_columns: Sequence[str],
     folder: Path,
     out_of_body_columns: bool = False,
 ) -> Iterator[PredictedFrame]:
     """Write each frame's row and masks into a folder, and then yield the frame."""
-    header = ["frame", label_column]
+    header = ["frame", *origin_columns]
     for name, head in heads.items():
         header += [name, *(f"{name}: {class_name}" for class_name in head.classes)]
         if head.segments:
@@ -36,7 +36,7 @@ def write_predictions(
         table = csv.writer(file)
         table.writerow(map(escape_formula, header))
         for number, frame in enumerate(frames):
-            cells: list[object] = [number, frame.label]
+            cells: list[object] = [number, *frame.origin]
             for name, head in heads.items():
                 if frame.is_outside:
                     cells += [""] * (1 + len(head.classes))

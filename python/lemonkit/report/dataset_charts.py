@@ -1,6 +1,5 @@
 """Works out what the report shows of a data set: the frames left at each stage, timelines, and cluster balance."""
 
-import base64
 import itertools
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy.stats import entropy
 
-from lemonkit._io.images import RGBImage, encode_jpeg, resize
+from lemonkit._io.pages import image_url
 from lemonkit.dataset import Dataset, SourceStatus, score_column
 from lemonkit.dataset.results import RejectedBy, SelectionReason
 
@@ -146,7 +145,7 @@ def balance(dataset: Dataset) -> ClusterBalance | None:
             cluster = largest_first[rank]
             members = selected[clusters[selected] == cluster]
             images = dataset.images(members[_evenly_spaced(len(members), max_thumbnails)])
-            thumbnails = [_thumbnail_url(images[index]) for index in range(len(images))]
+            thumbnails = [image_url(images[index], *THUMBNAIL_SIZE) for index in range(len(images))]
             kept_count = int(kept_counts[cluster])
             summaries.append(ClusterSummary(rank + 1, kept_count, int(selected_counts[cluster]), thumbnails))
         return summaries
@@ -182,8 +181,3 @@ def _evenness(sizes: NDArray[np.intp], cluster_count: int) -> float:
 def _evenly_spaced(count: int, max_count: int) -> NDArray[np.intp]:
     """Return at most `max_count` indices below `count`, from the first to the last."""
     return np.linspace(0, count - 1, min(count, max_count)).round().astype(np.intp)
-
-
-def _thumbnail_url(image: RGBImage) -> str:
-    jpeg = encode_jpeg(resize(image, *THUMBNAIL_SIZE), 80)
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()

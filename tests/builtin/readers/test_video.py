@@ -28,14 +28,10 @@ def test_frames_are_those_of_lemon_core(clip, isolated):
     video = open_media(clip, short_side=48, isolated=isolated)
     sampled = video.sample(2, tolerance=0.2)
     assert sampled.planned == 8
-    assert contents(sampled) == contents(lc.sample_frames(clip, 2, SIZE, 0.2, skip_deblocking=True))
-    assert contents(video.frames_at([0.5, 3])) == contents(lc.stream_frames(clip, [0.5, 3], SIZE, skip_deblocking=True))
+    assert contents(sampled) == contents(lc.sample_frames(clip, 2, SIZE, 0.2))
+    assert contents(video.frames_at([0.5, 3])) == contents(lc.stream_frames(clip, [0.5, 3], SIZE))
     assert np.array_equal(video.storyboard_image(), lc.storyboard(clip, (4, 4), (320, 192)))
     assert video.info == lc.probe(clip)
-
-
-def test_frames_that_are_hardly_shrunk_are_deblocked(clip):
-    assert contents(open_media(clip, short_side=72).sample(2)) == contents(lc.sample_frames(clip, 2, (120, 72)))
 
 
 def test_read_frames_gives_bare_images(clip):

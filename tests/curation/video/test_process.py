@@ -84,7 +84,7 @@ def test_the_tables_follow_a_shard_that_is_made_again_in_other_bytes(archive, tm
     before = curate(archive / "a.mp4", tmp_path / "data")
     old_lengths = before.frames["length"]
     shutil.rmtree(next(before.path.glob("videos/*/frames-*")))
-    monkeypatch.setattr(render, "encode_jpeg", lambda image, _: encode_jpeg(image, 20))
+    monkeypatch.setattr(render, "encode_jpeg", lambda image, *_, **__: encode_jpeg(image, 20))
     after = curate(archive / "a.mp4", before.path)
     assert after.frames["length"] != old_lengths
     last_image = after.images(after.rows("kept"))[FRAMES - 1]

@@ -11,6 +11,9 @@ from lemonkit.errors import LemonError
 RGBImage = NDArray[np.uint8]
 Boxes = NDArray[np.int32]  # N x 4, in pixels: left, top, and the first column and row past the box
 
+MAX_BORDER_LEVEL = 28
+MIN_LIT_FRACTION = 0.1
+
 
 def decode_image(data: bytes, name: object) -> RGBImage:
     """Decode a JPEG that lemonkit wrote. `name` is for the error message. A user's file goes through `read_image`."""
@@ -57,3 +60,15 @@ def bounding_slices(mask: NDArray[np.bool_]) -> tuple[slice, slice]:
     """Return the rows and the columns of a mask's bounding box."""
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     return slice(top, top + height), slice(left, left + width)
+
+
+def crop_black_borders(image: RGBImage) -> RGBImage:
+    """Return an image without the black rows and columns around it."""
+    is_lit = image.max(axis=2) > MAX_BORDER_LEVEL
+    # A caption in the border lights too little of its rows and columns to count.
+    in_lit_column = is_lit.mean(axis=0) > MIN_LIT_FRACTION
+    in_lit_row = is_lit.mean(axis=1, keepdims=True) > MIN_LIT_FRACTION
+    field_of_view = is_lit & in_lit_column & in_lit_row
+    if not field_of_view.any():
+        return image
+    return image[bounding_slices(field_of_view)]

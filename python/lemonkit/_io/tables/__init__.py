@@ -3,7 +3,14 @@
 `cases.py`, which tells each row's case, is not imported here, because it needs SciPy.
 """
 
-from lemonkit._io.tables.cells import alphanumeric_key, case_key, escape_formula, fold_case, strip_decimal_point
+from lemonkit._io.tables.cells import (
+    UNLABELLED,
+    alphanumeric_key,
+    case_key,
+    escape_formula,
+    fold_case,
+    strip_decimal_point,
+)
 from lemonkit._io.tables.paths import PathMatcher, posix_path
 from lemonkit._io.tables.reading import (
     Headings,
@@ -18,6 +25,7 @@ from lemonkit._io.tables.reading import (
 )
 
 __all__ = [
+    "UNLABELLED",
     "Headings",
     "PathMatcher",
     "Record",

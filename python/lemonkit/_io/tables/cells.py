@@ -5,6 +5,8 @@ import unicodedata
 
 FORMULA_SIGNS = ("=", "+", "-", "@")
 
+UNLABELLED = "?"  # marks a row that nobody has labelled in a `labels` column, where an empty cell is a negative
+
 
 def fold_case(name: str) -> str:
     """Return a name in lower case, with single spaces and in one Unicode form."""

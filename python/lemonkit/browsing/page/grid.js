@@ -25,14 +25,20 @@ export function gridVerdicts() {
   return verdicts;
 }
 
-function tileButton([videoNumber, frame]) {
+/** Return a button that shows a frame as it is stored. */
+export function frameButton([videoNumber, frame]) {
   const image = new Image();
   image.src = `videos/${videoNumber}/stored/${frame}`;
   image.alt = `Frame ${frame + 1} of ${state.overview.videos[videoNumber].name}`;
   const button = document.createElement("button");
   button.title = image.alt;
-  button.ariaPressed = "false";
   button.append(image);
+  return button;
+}
+
+function tileButton(position) {
+  const button = frameButton(position);
+  button.ariaPressed = "false";
   button.onclick = () => {
     button.ariaPressed = String(button.ariaPressed !== "true");
   };

@@ -1,15 +1,17 @@
 // The review page's entry point: turns keys, clicks and drags into requests to the server.
 
+import { showGallery } from "./gallery.js";
 import { gridVerdicts, showGrid } from "./grid.js";
 import {
-  clamp, draggedBox, element, frameCount, markShown, neighbourIn, selectedFrames, state, unseenRanges,
+  clamp, draggedBox, element, frameCount, isInGallery, markShown, neighbourIn, selectedFrames, state, unseenRanges,
 } from "./state.js";
 import { highlightVideo, render, renderBoxes, renderLabels, renderMode, renderOverview, showMessage } from "./view.js";
 
 const DEFAULT_ASPECT_RATIO = 16 / 9;
 const MIN_BOX_SIDE = 0.005; // as a fraction of the image; anything smaller was a click
 const FRAMES_PER_JUMP = 10;
-const GRID_KEYS = ["1", "2", "3", "4", "c"]; // the others would act on a frame that is not in view
+// The keys that work in a grid or a gallery. The others would act on a frame that is not in view.
+const GRID_KEYS = ["1", "2", "3", "4", "5", "c"];
 
 // Requests.
 
@@ -129,6 +131,39 @@ async function confirmGrid() {
   await openGrid(audit);
 }
 
+async function openSimilar() {
+  const { tiles } = await get(`videos/${state.videoNumber}/similar/${state.frame}`);
+  openGallery("similar", "The most similar frames, spread over cases. Click one to open it.", tiles, browseTile);
+}
+
+/** Show a page of the clusters. While one is shown, go on to the next. */
+async function openClusters() {
+  const page = state.mode === "clusters" ? state.nextClusterPage : 0;
+  const { tiles, pages } = await get(`clusters/${page}`);
+  if (pages === 0) throw new Error("this data set's selection strategy makes no clusters");
+  state.nextClusterPage = (page + 1) % pages;
+  const paging = pages > 1 ? ` This is page ${page + 1} of ${pages}; press 5 for the next.` : "";
+  const title = `One frame of each cluster, the largest first. Click one to see more.${paging}`;
+  openGallery("clusters", title, tiles, (tile) => openCluster(tile.cluster, page));
+}
+
+async function openCluster(cluster, page) {
+  const { tiles } = await get(`cluster/${cluster}`);
+  state.nextClusterPage = page;
+  openGallery("clusters", "Frames of one cluster. Click one to open it, or press 5 to go back.", tiles, browseTile);
+}
+
+function openGallery(mode, title, tiles, action) {
+  state.mode = mode;
+  showGallery(title, tiles, (tile) => enqueue(() => action(tile)));
+  renderMode();
+}
+
+async function browseTile({ position: [videoNumber, frame] }) {
+  state.mode = "browse";
+  await showFrame(videoNumber, frame);
+}
+
 async function browseVideo(videoNumber) {
   if (videoNumber === undefined) return;
   state.mode = "browse";
@@ -211,6 +246,8 @@ const BUTTON_ACTIONS = {
   browse: () => switchMode("browse"),
   audit: () => switchMode("audit"),
   grid: async () => openGrid(await get("audit")),
+  clusters: openClusters,
+  similar: openSimilar,
   confirm: confirmGrid,
   keep: () => judgeFrames({ action: "keep" }),
   reject: () => judgeFrames({ action: "reject" }),
@@ -254,7 +291,7 @@ function onKeyDown(event) {
   if (event.repeat && (state.mode === "grid" || document.body.ariaBusy === "true")) return;
   const worksInGrid = GRID_KEYS.includes(event.key.toLowerCase());
   enqueue(async () => {
-    if (worksInGrid || state.mode !== "grid") await action();
+    if (worksInGrid || !(state.mode === "grid" || isInGallery())) await action();
   });
 }
 

@@ -1,12 +1,13 @@
 // What the review page currently shows, and questions about it. Videos and frames are numbered from 0.
 
-export const MODES = ["uncertain", "browse", "audit", "grid"];
+export const MODES = ["uncertain", "browse", "audit", "grid", "clusters", "similar"];
 
 export const state = {
   overview: null, // the server's list of videos and of uncertain frames
   mode: "uncertain",
   queueIndex: 0, // the position in `overview.uncertain`
   audit: null, // the server's state of the random audit
+  nextClusterPage: 0, // the page of clusters that their key shows, while a page or a cluster is in view
   videoNumber: -1,
   video: null, // the server's state of that video, with one array for each column of its frames
   frame: 0,
@@ -14,6 +15,11 @@ export const state = {
   drag: null, // the corners {from, to} of the box being drawn, in fractions of the image
   shownFrames: new Set(), // "VIDEO/FRAME" of each image that has been shown
 };
+
+/** Return whether a gallery of frames is shown: the clusters, or the frames that are like one. */
+export function isInGallery() {
+  return state.mode === "clusters" || state.mode === "similar";
+}
 
 /** Return the page's element with an id. */
 export function element(id) {

@@ -1,6 +1,6 @@
 // Draws the state: the list of videos, the status lines, the timeline and the boxes.
 
-import { MODES, draggedBox, element, frameCount, isKept, selectedFrames, state } from "./state.js";
+import { MODES, draggedBox, element, frameCount, isInGallery, isKept, selectedFrames, state } from "./state.js";
 
 // The timeline's strips, in pixels.
 const WHOLE_HEIGHT = { top: 0, height: 44 };
@@ -11,6 +11,7 @@ const VERDICT_STRIP = { top: 34, height: 8 };
 export function showMessage(text) {
   element("message").textContent = text;
   element("sheet-message").textContent = text;
+  element("gallery-message").textContent = text;
 }
 
 /** Fill the list of cases and the suggested procedures. A click on a video calls `onClick` with its number. */
@@ -68,7 +69,8 @@ export function renderMode() {
     element(mode).classList.toggle("current", mode === state.mode);
   }
   document.body.classList.toggle("in-grid", state.mode === "grid");
-  element("progress").textContent = progressText();
+  document.body.classList.toggle("in-gallery", isInGallery());
+  element("progress").textContent = isInGallery() ? "" : progressText();
 }
 
 /** Draw all that depends on the current frame, apart from its image. */

@@ -30,6 +30,6 @@ COMPONENTS: list[Component] = [
     Component("limuc", "Four Mayo grades", f"{_PUBLISHED}.limuc:Limuc", "1"),
     Component("lemon", "A whole video's procedure, and whether it is robotic", f"{_PUBLISHED}.lemon:LemonVideos", "1"),
     Component("folder", "Your images, in a folder for each class", f"{_CUSTOM}.folder:FolderBenchmark", "1"),
-    Component("masks", "Your images/ and masks/", f"{_CUSTOM}.masks:MasksBenchmark", "1"),
-    Component("table", "Your CSV of images, or of times in videos", f"{_CUSTOM}.table:TableBenchmark", "1"),
+    Component("masks", "Your images/ and masks/, or a tool's polygons", f"{_CUSTOM}.masks:MasksBenchmark", "1"),
+    Component("table", "Your CSV of labels, or a tool's tags and boxes", f"{_CUSTOM}.table:TableBenchmark", "1"),
 ]

@@ -36,6 +36,13 @@ class MaskPair:
     subset: Subset | None
 
 
+def holds_mask_files(search: DataSearch, path: Path) -> bool:
+    """Tell whether a path holds a folder of masks with an image in it."""
+    if not path.is_dir():
+        return False
+    return any(search.images_under(folder) for name in MASK_FOLDERS for folder in search.find_all(path, name))
+
+
 def find_mask_pairs(search: DataSearch, folder: Path) -> list[MaskPair]:
     """Pair the images under a folder with their masks. Either all pairs have a subset of a given split, or none."""
     image_folders = _find_image_folders(search, folder)

@@ -54,12 +54,12 @@ class VideoReader(Reader):
 
     def frames_at(self, path: Path, times: Sequence[float], settings: DecodeSettings) -> FrameStream:
         """Decode frames with their true times, also at a variable frame rate."""
-        arguments = (times, settings.size, settings.threads, settings.skip_deblocking)
+        arguments = (times, settings.size, settings.threads)
         return _stream(settings, lc.stream_frames, self.locate(path), *arguments)
 
     def sample(self, path: Path, fps: float, tolerance: float, settings: DecodeSettings) -> FrameStream:
         """Decode the cheapest frame within the tolerance of each time, which is often a keyframe."""
-        arguments = (fps, settings.size, tolerance, settings.threads, settings.skip_deblocking)
+        arguments = (fps, settings.size, tolerance, settings.threads)
         return _stream(settings, lc.sample_frames, self.locate(path), *arguments)
 
     def storyboard(self, path: Path, settings: DecodeSettings) -> Sequence[RGBImage]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 import lemon_core as lc
 from lemonkit._io.files import atomic
@@ -77,7 +78,7 @@ class ImageExporter(Exporter):
         with atomic(folder / row["video"]) as partial:
             partial.mkdir()
             for name, jpeg in zip(names, self.jpegs(video_number, row), strict=True):
-                (partial / name).write_bytes(_with_case_comment(jpeg, row["case"]))
+                (partial / name).write_bytes(with_case_comment(jpeg, row["case"]))
         return {"frames": len(names)}
 
     def table_rows(self, item: ExportItem, entry: ManifestEntry) -> Iterator[Sequence[object]]:
@@ -98,9 +99,9 @@ class ImageExporter(Exporter):
                 filters.append(region_filter)
         return filters
 
-    def jpegs(self, video_number: int, row: VideoRow) -> Iterator[bytes]:
-        """Yield the JPEGs of a video's chosen frames. Only those with a new finding are encoded again."""
-        chosen = self._chosen_of(video_number)
+    def jpegs(self, video_number: int, row: VideoRow, frame_rows: NDArray[np.intp] | None = None) -> Iterator[bytes]:
+        """Yield the JPEGs of a video's chosen frames, or of some of them. Only new findings are encoded again."""
+        chosen = self._chosen_of(video_number) if frame_rows is None else self._chosen_rows.searchsorted(frame_rows)
         images = self._images.subset(chosen)
         region_filters = self.filters_to_run(row)
         if not region_filters:
@@ -126,7 +127,7 @@ class ImageExporter(Exporter):
         return [frame_name(row["video"], number) for number in frame_numbers.tolist()]
 
 
-def _with_case_comment(jpeg: bytes, case: str) -> bytes:
+def with_case_comment(jpeg: bytes, case: str) -> bytes:
     """Add a comment with the case's id, which tells the file's patient in whatever folder it is put."""
     text = f"lemonkit case {case}".encode()
     segment = COMMENT + SEGMENT_LENGTH.pack(SEGMENT_LENGTH.size + len(text)) + text

@@ -73,8 +73,8 @@ class Subset:
 
 def choose_subset(
     dataset: Dataset,
-    cases: Sequence[str] = (),
-    where: Conditions | None = None,
+    cases: str | Sequence[str] = (),
+    where: Mapping[str, str | Sequence[str]] | None = None,
     selected: bool = False,
     frame_list: Path | None = None,
     waive_consent: bool = False,
@@ -84,7 +84,9 @@ def choose_subset(
     sources = with_current_columns(sources, catalogue, is_strict=True)
     sources = [source for source in sources if source.video and not source.is_withdrawn]
     headings = headings_of(sources)
-    conditions = _by_true_heading(where or {}, headings, dataset.path)
+    cases = as_texts(cases)
+    where = {column: as_texts(values) for column, values in (where or {}).items()}
+    conditions = _by_true_heading(where, headings, dataset.path)
     consent = _check_consent(dataset, headings, conditions, waive_consent)
 
     ids = dataset.videos["video"].to_pylist()
@@ -113,6 +115,11 @@ def choose_subset(
     return Subset(
         with_frames, (videos & pieces) - with_frames, frames, selected or frame_list is not None, choice, consent
     )
+
+
+def as_texts(values: object) -> list[str]:
+    """Return one value, or several, as a list of texts."""
+    return [str(value) for value in values] if isinstance(values, list | tuple | set) else [str(values)]
 
 
 def _by_true_heading(where: Conditions, headings: Sequence[str], dataset: Path) -> Conditions:

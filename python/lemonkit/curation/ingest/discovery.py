@@ -16,7 +16,10 @@ from lemonkit.plugins.media import Readers, find_reader, open_media
 from lemonkit.runs import layout
 
 STORYBOARD_SUFFIX = ".storyboard.jpg"
-OUTPUT_KINDS_BY_MANIFEST = {EXPORT_MANIFEST: ("images", "videos", "clips"), OUTPUT_MANIFEST: ("predict", "embed")}
+OUTPUT_KINDS_BY_MANIFEST = {
+    EXPORT_MANIFEST: ("images", "videos", "clips", "picks"),
+    OUTPUT_MANIFEST: ("predict", "embed"),
+}
 MAX_CAUSES_SHOWN = 3
 
 

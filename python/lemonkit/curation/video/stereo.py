@@ -85,7 +85,7 @@ class _LeftEye(MediaFile):
 
     @property
     def _settings(self) -> DecodeSettings:
-        return self._both_eyes.settings_for(self._decoded_size)
+        return replace(self.requested_settings, size=self._decoded_size)
 
     def _checked(self, image: RGBImage) -> RGBImage:
         width, height = self.size

@@ -2,16 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
+from lemonkit.builtin.benchmarks.custom.annotations.exports import read_exports
+from lemonkit.builtin.benchmarks.custom.annotations.matching import AnnotatedImages, match_images
 from lemonkit.builtin.benchmarks.custom.cases.assign import CaseAssignment, UserImages, assign_cases
 from lemonkit.builtin.benchmarks.custom.cases.guessing import CaseNames
-from lemonkit.builtin.benchmarks.search import BuiltinBenchmark
+from lemonkit.builtin.benchmarks.search import BuiltinBenchmark, DataSearch
 from lemonkit.builtin.benchmarks.subsets import Subset
-from lemonkit.plugins import LabelledImages, LemonError, Rows, Segmentation, Task, notice
+from lemonkit.plugins import LabelledImages, LemonError, Rows, Segmentation, Task, format_count, notice
+
+MAX_EMPTY_FRACTION = 1 / 3  # with more images that have no label, the labelling may be unfinished
 
 
 @dataclass(frozen=True)
@@ -120,4 +126,38 @@ class CustomBenchmark(BuiltinBenchmark):
                 f"{images.folder}: {len(left_out):,} of the {len(given_train):,} training images, such as "
                 f"{images.paths[left_out[0]]}, share a case or a copy with test images, which would inflate the score; "
                 f"split by case instead with {self.how_to_set('given_split', 'false')}"
+            )
+
+
+class AnnotatedBenchmark(CustomBenchmark):
+    """A benchmark of the user's data that also reads the exports of labelling tools."""
+
+    images: str | None = None
+    empty_labels: Literal["negative", "unlabelled"] | None = None
+
+    def read_annotations(self, path: Path, search: DataSearch) -> AnnotatedImages | None:
+        """Read the export that `path` is, or all that it holds, and find their images. Return None if it has none."""
+        exported = read_exports(search, path)
+        if not exported:
+            return None
+        folder = path if path.is_dir() else path.parent
+        if self.images:
+            folder = Path(self.images)
+        elif folder.name.casefold() == "annotations":
+            folder = folder.parent
+        if not folder.is_dir():
+            raise LemonError(f"{folder}: no such folder of images")
+        annotated = match_images(search, exported, folder, self.how_to_set("images", "DIR"))
+        first, *others = dict.fromkeys(export for export, _ in exported)
+        source = f"{first} and {format_count(len(others), 'other file')}" if others else first
+        notice(f"Read the annotations of {format_count(len(annotated.images), 'image')} from {source}.")
+        return annotated
+
+    def check_labelling_is_finished(self, source: Path, empty_count: int, total: int, noun: str) -> None:
+        """Refuse to guess whether many rows or images without a label show none of the classes."""
+        if empty_count > MAX_EMPTY_FRACTION * total and self.empty_labels is None:
+            raise LemonError(
+                f"{source}: {empty_count:,} of its {total:,} {noun} have no labels; if they show none of the "
+                f"classes, add {self.how_to_set('empty_labels', 'negative')}, and if nobody has labelled them, "
+                f"add {self.how_to_set('empty_labels', 'unlabelled')}"
             )

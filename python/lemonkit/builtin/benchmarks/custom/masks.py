@@ -1,5 +1,6 @@
-"""Segmentation of the user's images, whose classes are inferred from the colours of the masks."""
+"""Segmentation of the user's images, by the colours of their masks or by the regions in a labelling tool's export."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from lemonkit.builtin.benchmarks.custom.base import CustomBenchmark
+from lemonkit.builtin.benchmarks.custom.annotations.drawing import DrawnSegmentation, lacks_an_outline, outlined_classes
+from lemonkit.builtin.benchmarks.custom.annotations.matching import AnnotatedImages
+from lemonkit.builtin.benchmarks.custom.base import AnnotatedBenchmark
 from lemonkit.builtin.benchmarks.custom.cases.assign import UserImages
 from lemonkit.builtin.benchmarks.mask_pairs import (
     BLACK,
@@ -21,6 +24,7 @@ from lemonkit.builtin.benchmarks.mask_pairs import (
     MaskOrientation,
     find_mask_orientations,
     find_mask_pairs,
+    holds_mask_files,
 )
 from lemonkit.builtin.benchmarks.search import DataSearch
 from lemonkit.plugins import (
@@ -31,9 +35,11 @@ from lemonkit.plugins import (
     image_header,
     read_mask,
     read_mask_palette,
+    read_table_text,
 )
 
 MAX_CLASSES = 64
+LABEL_MAP_LINE = re.compile(r"^([^#:\n]+):(\d{1,3}),(\d{1,3}),(\d{1,3}):", re.MULTILINE)
 GREY_ONE = GREY_STEP  # the first class, where classes are numbered
 VOC_VOID = 0xE0E0C0  # the colour of index 255 in VOC's palette
 # How far compression moves black and white.
@@ -63,8 +69,10 @@ class _BrightnessCounts(NamedTuple):
     other: int
 
 
-class MasksBenchmark(CustomBenchmark):
+class MasksBenchmark(AnnotatedBenchmark):
     """Segments your images, from images/ and masks/. Black is the background, and each other colour is a class.
+
+    In place of masks/ it reads the polygons and painted regions that CVAT or Label Studio has exported, or COCO's.
 
     `folds` is the number of cross-validation folds, each of which keeps a case (a patient) on one side.
     `case_pattern` is a regular expression that finds the case in a path. Without it, cases are guessed.
@@ -72,6 +80,8 @@ class MasksBenchmark(CustomBenchmark):
     `ignore` lists the grey levels or palette indices that are not scored. By default, that is 255 beside a class 1.
     `mask_orientation` says whether masks were drawn on the "stored" pixels of an image that its EXIF turns, or on the
     "upright" image. By default, their shapes tell.
+    `images` is the folder of an export's images, if they are not beside it.
+    `empty_labels` says whether an export's image without a region is "negative", or "unlabelled" and left out.
     """
 
     ignore: Sequence[Annotated[int, Field(ge=1, le=255)]] | None = None
@@ -79,16 +89,48 @@ class MasksBenchmark(CustomBenchmark):
 
     def read(self, folder: Path, search: DataSearch) -> LabelledImages:
         """Pair the images with their masks, infer the classes, and split by case."""
+        if not holds_mask_files(search, folder):
+            annotated = self.read_annotations(folder, search)
+            if annotated:
+                return self._from_annotations(folder, annotated)
+
         pairs = find_mask_pairs(search, folder)
         paths = [pair.image for pair in pairs]
         masks = [pair.mask for pair in pairs]
         hint = f"; say on which it was drawn with {self.how_to_set('mask_orientation', 'stored')} or upright"
         orientations = find_mask_orientations(paths, masks, self.mask_orientation, hint)
         task = replace(self._infer_task(masks, folder), orientations=orientations)
+        task = _with_voc_class_names(task, search.find_all(folder, "labelmap.txt"))
 
         images = UserImages(folder, paths, [pair.relative_path for pair in pairs], classes=[""] * len(pairs))
         subsets = [pair.subset for pair in pairs if pair.subset is not None]
         return self.split_by_case(images, subsets).with_task(task, _describe_classes(task))
+
+    def _from_annotations(self, source: Path, annotated: AnnotatedImages) -> LabelledImages:
+        """Make a task of the regions in an export."""
+        classes = outlined_classes(annotated.images)
+        if not classes:
+            raise LemonError(f"{source}: has no polygon or painted region; for tags and boxes, use --benchmark table")
+        images = [image for image in annotated.images if not lacks_an_outline(image, classes)]
+        remarks = []
+        if len(images) < len(annotated.images):
+            count = len(annotated.images) - len(images)
+            remarks.append(f"images with a class that is boxed or tagged, and not outlined ({count:,}) are left out")
+
+        empty = {image.path for image in images if not (image.annotation.regions or image.annotation.is_submitted)}
+        self.check_labelling_is_finished(source, len(empty), len(images), "images")
+        if empty and self.empty_labels == "unlabelled":
+            images = [image for image in images if image.path not in empty]
+            remarks.append(f"images with no region ({len(empty):,}) are left out")
+        elif empty:
+            remarks.append(f"images with no region ({len(empty):,}) count as background")
+        if not images:
+            raise LemonError(f"{source}: every image has a class that is boxed or tagged, and not outlined")
+
+        annotated = replace(annotated, images=images)
+        task = DrawnSegmentation.of(images)
+        split = self.split_by_case(annotated.user_images([""] * len(images)), annotated.subsets(), annotated.cases())
+        return split.with_task(task, [*_describe_classes(task), *remarks])
 
     def _infer_task(self, masks: Sequence[Path], folder: Path) -> Segmentation:
         """Infer the classes from all the masks together."""
@@ -133,6 +175,20 @@ class MasksBenchmark(CustomBenchmark):
                 "and if it is void, make that '[255]'"
             )
         return {WHITE}
+
+
+def _with_voc_class_names(task: Segmentation, label_maps: Sequence[Path]) -> Segmentation:
+    """Name the classes by the labelmap.txt that CVAT writes, which has a line NAME:R,G,B:: for each, if it has all."""
+    if len(label_maps) != 1 or not task.colours:
+        return task
+    name_of_colour = {}
+    for index, (name, *channels) in enumerate(LABEL_MAP_LINE.findall(read_table_text(label_maps[0]))):
+        red, green, blue = map(int, channels)
+        name_of_colour[index * GREY_STEP if task.palette_indices else red << 16 | green << 8 | blue] = name
+    colours = [colour for colour, class_id in task.colours.items() if class_id != IGNORE]
+    if not name_of_colour.keys() >= set(colours):
+        return task
+    return replace(task, classes=[name_of_colour[colour] for colour in colours])
 
 
 def _describe_classes(task: Segmentation) -> list[str]:

@@ -1,22 +1,24 @@
-"""Classification of the images, or the frames of videos, that a table of the user's lists."""
+"""Classification of the images, or the frames of videos, that a table or a labelling tool's export lists."""
 
 import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from lemonkit.builtin.benchmarks.custom.base import CustomBenchmark
+from lemonkit.builtin.benchmarks.custom.annotations.exports import EXPORT_SUFFIXES
+from lemonkit.builtin.benchmarks.custom.annotations.matching import AnnotatedImages
+from lemonkit.builtin.benchmarks.custom.base import AnnotatedBenchmark
 from lemonkit.builtin.benchmarks.custom.cases.assign import UserImages
 from lemonkit.builtin.benchmarks.frames import locate_in_video
 from lemonkit.builtin.benchmarks.search import DataSearch, is_file
 from lemonkit.builtin.benchmarks.subsets import Subset, parse_subset
 from lemonkit.plugins import (
+    UNLABELLED,
     ColumnChoices,
     LabelledImages,
     LemonError,
@@ -25,6 +27,7 @@ from lemonkit.plugins import (
     case_key,
     fold_case,
     is_still_image,
+    parse_seconds,
     posix_path,
     read_case_table,
     strip_decimal_point,
@@ -37,19 +40,21 @@ HEADINGS = {
     "time": ("time", "seconds", "times", "timestamp"),
     "split": ("split", "set"),
 }
-TIME = re.compile(r"(?:(?:(?P<hours>\d{1,3}):)?(?P<minutes>\d{1,4}):)?(?P<seconds>\d{1,7}(?:[.,]\d+)?)", re.ASCII)
 MAX_CLASSES = 1000
-MAX_EMPTY_FRACTION = 1 / 3  # with more empty `labels` cells, the labelling may be unfinished
 STILL_IMAGE = -1.0  # stands in for the time of a row that is no video's
 
 
 @dataclass(frozen=True)
 class _LabelRow:
-    """A row of the table: where it stands, for errors, its cells by column, and the classes that it names."""
+    """A row of the table: where it stands, for errors, its cells by column, and the classes that it names.
+
+    `is_submitted` says that someone has certainly labelled it, even if it names no class.
+    """
 
     location: str
     cells: Mapping[str, str]
     labels: set[str]
+    is_submitted: bool
 
 
 @dataclass(frozen=True)
@@ -60,11 +65,13 @@ class _LocatedRow(_LabelRow):
     seconds: float
 
 
-class TableBenchmark(CustomBenchmark):
-    """Classifies the images, or the frames of videos, that your CSV file lists.
+class TableBenchmark(AnnotatedBenchmark):
+    """Classifies the images, or the frames of videos, that your CSV file or your labelling tool's export lists.
 
     Its columns are `path`, `time` for a video, and optionally `case` and `split`. A `label` column has one class a
     row, and a `labels` column any number, separated by semicolons, commas or bars.
+
+    An export is CVAT's, Label Studio's, COCO or Pascal VOC. A tag, a box or a polygon says that its class is present.
 
     `folds` is the number of cross-validation folds, each of which keeps a case (a patient) on one side.
     `case_column` is the heading of the column that names the patients, if it is not one of the usual headings.
@@ -72,19 +79,24 @@ class TableBenchmark(CustomBenchmark):
     `given_split` uses the `split` column. If it is false, all rows are pooled and made into folds.
     `ignore_columns` are left unread, even if they look like patients' ids.
     `empty_labels` says whether an empty `labels` cell is "negative" for every class, or "unlabelled" and left out.
+    `images` is the folder of an export's images, if they are not beside it.
     """
 
     case_column: str | None = None
     ignore_columns: list[str] = Field(default_factory=list)
-    empty_labels: Literal["negative", "unlabelled"] | None = None
 
     def read(self, folder: Path, search: DataSearch) -> LabelledImages:
-        """Read the table that `folder` is or holds, find its files, and split its rows by case."""
+        """Read the table or the export that `folder` is or holds, find its files, and split them by case."""
+        if not self._has_labelled_table(folder, search):
+            annotated = self.read_annotations(folder, search)
+            if annotated:
+                return self._from_annotations(folder, annotated)
+
         table = _find_table(search, folder)
         all_rows = self._read_rows(table)
         columns = all_rows[0].cells.keys()
         multilabel = "labels" in columns
-        labelled_rows, remarks = self._handle_empty_labels(table, all_rows, multilabel)
+        labelled_rows, remarks = self._handle_empty_labels(table, all_rows, multilabel, "rows")
         table_folder = table.parent.resolve()
         rows = _locate_rows(search, table_folder, labelled_rows)
 
@@ -102,6 +114,34 @@ class TableBenchmark(CustomBenchmark):
         fps = _sampling_rate(rows, split.cases.count, has_gaps=len(rows) < len(all_rows))
         return split.with_task(_make_task(table, rows, multilabel, fps), remarks)
 
+    def _has_labelled_table(self, path: Path, search: DataSearch) -> bool:
+        """Tell whether a path is a table, or holds one with labels. That of `lemon pick` has none at first."""
+        if not path.is_dir():
+            return path.suffix.lower() not in EXPORT_SUFFIXES
+        tables = search.files_in(path, ".csv", ".tsv")
+        return len(tables) == 1 and any(row.labels - {UNLABELLED} for row in self._read_rows(tables[0]))
+
+    def _from_annotations(self, source: Path, annotated: AnnotatedImages) -> LabelledImages:
+        """Make a task of an export. It has one class an image if there are only tags, and no image has two."""
+        annotations = [image.annotation for image in annotated.images]
+        classes = {label for annotation in annotations for label in annotation.labels}
+        has_one_tag_each = all(len(annotation.tags) <= 1 and not annotation.regions for annotation in annotations)
+        multilabel = not has_one_tag_each or len(classes) == 1 or self.empty_labels == "negative"
+
+        rows = [
+            _LabelRow(image.location, {}, image.annotation.labels, image.annotation.is_submitted)
+            for image in annotated.images
+        ]
+        labelled_rows, remarks = self._handle_empty_labels(source, rows, multilabel, "images")
+        locations = {row.location for row in labelled_rows}
+        annotated = replace(annotated, images=[image for image in annotated.images if image.location in locations])
+        if multilabel and all(row.labels == classes for row in labelled_rows):
+            raise LemonError(f"{source}: all its images have the same labels, so there is nothing to tell apart")
+
+        images = annotated.user_images(["" if multilabel else min(row.labels) for row in labelled_rows])
+        split = self.split_by_case(images, annotated.subsets(), annotated.cases())
+        return split.with_task(_make_task(source, labelled_rows, multilabel, fps=None), remarks)
+
     def _read_rows(self, table: Path) -> list[_LabelRow]:
         choices = ColumnChoices(
             self.case_column,
@@ -118,31 +158,34 @@ class TableBenchmark(CustomBenchmark):
             else:
                 raise LemonError(f"{table}: has no `label` or `labels` column")
             labels = {strip_decimal_point(fold_case(name)) for name in names}
-            rows.append(_LabelRow(location, cells, labels - {""}))
+            rows.append(_LabelRow(location, cells, labels - {""}, is_submitted=False))
         return rows
 
     def _handle_empty_labels(
-        self, table: Path, rows: list[_LabelRow], multilabel: bool
+        self, source: Path, rows: list[_LabelRow], multilabel: bool, noun: str
     ) -> tuple[list[_LabelRow], list[str]]:
         """Return the rows that are images of the benchmark, and what the protocol says of those without labels."""
-        labelled_rows = [row for row in rows if row.labels]
-        empty_count = len(rows) - len(labelled_rows)
-        if empty_count == 0:
-            return rows, []
-        if not labelled_rows:
-            raise LemonError(f"{table}: no row has a label")
-        if not multilabel or self.empty_labels == "unlabelled":
-            return labelled_rows, [f"rows with no label ({empty_count:,}) are left out"]
 
-        # A single class needs its empty cells, as the only negatives.
-        may_be_unfinished = empty_count > MAX_EMPTY_FRACTION * len(rows) and len(_classes_of(rows)) > 1
-        if may_be_unfinished and self.empty_labels is None:
-            raise LemonError(
-                f"{table}: {empty_count:,} of its {len(rows):,} rows have no labels; if they show none of the "
-                f"classes, add {self.how_to_set('empty_labels', 'negative')}, and if nobody has labelled them, "
-                f"add {self.how_to_set('empty_labels', 'unlabelled')}"
-            )
-        return rows, [f"rows with empty labels ({empty_count:,}) count as showing none of the classes"]
+        def is_left_out(row: _LabelRow) -> bool:
+            if not multilabel:
+                return not row.labels
+            may_be_unlabelled = not row.labels and not row.is_submitted
+            return row.labels == {UNLABELLED} or (may_be_unlabelled and self.empty_labels == "unlabelled")
+
+        used_rows = [row for row in rows if not is_left_out(row)]
+        if not _classes_of(used_rows):
+            raise LemonError(f"{source}: no {noun.removesuffix('s')} has a label")
+        empty_rows = [row for row in used_rows if not row.labels]
+        if len(_classes_of(used_rows)) > 1:  # a single class needs its empty rows, as the only negatives
+            doubtful_count = sum(not row.is_submitted for row in empty_rows)
+            self.check_labelling_is_finished(source, doubtful_count, len(used_rows), noun)
+
+        remarks = []
+        if len(used_rows) < len(rows):
+            remarks.append(f"{noun} with no label ({len(rows) - len(used_rows):,}) are left out")
+        if empty_rows:
+            remarks.append(f"{noun} with empty labels ({len(empty_rows):,}) count as showing none of the classes")
+        return used_rows, remarks
 
 
 def _find_table(search: DataSearch, path: Path) -> Path:
@@ -150,7 +193,7 @@ def _find_table(search: DataSearch, path: Path) -> Path:
         return path
     tables = search.files_in(path, ".csv", ".tsv")
     if len(tables) != 1:
-        raise LemonError(f"{path}: holds {len(tables)} CSV files; give --data the one to read")
+        raise LemonError(f"{path}: holds {len(tables)} CSV files, and no tool's export; give --data the one to read")
     return tables[0]
 
 
@@ -165,7 +208,7 @@ def _locate_rows(search: DataSearch, folder: Path, rows: Sequence[_LabelRow]) ->
     located = []
     for row, file in zip(rows, files, strict=True):
         seconds = STILL_IMAGE if file in still_images else _parse_time(row)
-        located.append(_LocatedRow(row.location, row.cells, row.labels, file, seconds))
+        located.append(_LocatedRow(row.location, row.cells, row.labels, row.is_submitted, file, seconds))
     return sorted(located, key=lambda row: (row.file, row.seconds))
 
 
@@ -191,11 +234,10 @@ def _find_files(search: DataSearch, folder: Path, rows: Sequence[_LabelRow]) -> 
 def _parse_time(row: _LabelRow) -> float:
     """Return a row's time in its video, in seconds."""
     cell = row.cells.get("time", "")
-    match = TIME.fullmatch(cell)
-    if not match:
+    seconds = parse_seconds(cell)
+    if seconds is None:
         raise LemonError(f"{row.location}: a video needs a `time` in seconds or as H:MM:SS, not {cell!r}")
-    hours, minutes, seconds = match.groups(default="0")
-    return 3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", "."))
+    return seconds
 
 
 def _decoding_times(rows: Sequence[_LocatedRow]) -> NDArray[np.float64]:

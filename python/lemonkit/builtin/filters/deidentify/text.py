@@ -6,6 +6,7 @@ Together with the `inset` filter, it does the work of the YOLOv8 region detector
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
@@ -50,26 +51,35 @@ class Text(RegionFilter):
         crops = [image[rows, columns] for image in pictures]
         fine_maps = lettering_maps(crops, self.device)
         coarse_maps = lettering_maps([_shrunk(crop) for crop in crops], self.device)
+        visible = mask[rows, columns].view(np.uint8)
         boxes_by_image = []
         for fine_map, coarse_map in zip(fine_maps, coarse_maps, strict=True):
-            boxes = self._fine_boxes(fine_map)
-            boxes = np.concatenate([boxes, self._coarse_boxes(coarse_map, boxes)])
+            boxes = self._fine_boxes(fine_map, visible)
+            boxes = np.concatenate([boxes, self._coarse_boxes(coarse_map, paint_boxes_black(visible, boxes))])
             boxes_by_image.append(as_boxes(boxes + origin))
         return boxes_by_image
 
-    def _fine_boxes(self, probabilities: ProbabilityMap) -> Boxes:
+    def _fine_boxes(self, probabilities: ProbabilityMap, visible: NDArray[np.uint8]) -> Boxes:
         """Return the boxes over the lines of a frame's map."""
         thin = [line for line in _lines(probabilities, self.threshold, CORE) if line.height <= MAX_THIN_HEIGHT]
-        thick = [line for line in _lines(probabilities, self.threshold, THICK_CORE) if line.height > MAX_THIN_HEIGHT]
+        thick_lines = _lines(_without_hidden_cores(probabilities, visible, THICK_CORE), self.threshold, THICK_CORE)
+        thick = [line for line in thick_lines if line.height > MAX_THIN_HEIGHT]
         return _covering_boxes(thin + thick, factor=1)
 
-    def _coarse_boxes(self, probabilities: ProbabilityMap, found: Boxes) -> Boxes:
-        """Return the boxes over the lines of a shrunk frame's map that reach beyond the boxes found so far."""
-        found_cells = as_boxes(found / (COARSE_FACTOR * CELL_SIZE))
-        is_new = paint_boxes_black(np.ones(probabilities.shape, np.uint8), found_cells) > 0
-        without_known_cores = np.where(is_new, probabilities, probabilities.clip(max=COARSE_CORE[0] - 0.01))
-        lines = _lines(without_known_cores, max(self.threshold, COARSE_OUTLINE), COARSE_CORE)
+    def _coarse_boxes(self, probabilities: ProbabilityMap, visible: NDArray[np.uint8]) -> Boxes:
+        """Return the boxes over the lines of a shrunk frame's map that reach into what is still visible."""
+        outline = max(self.threshold, COARSE_OUTLINE)
+        lines = _lines(_without_hidden_cores(probabilities, visible, COARSE_CORE), outline, COARSE_CORE)
         return _covering_boxes(lines, COARSE_FACTOR)
+
+
+def _without_hidden_cores(
+    probabilities: ProbabilityMap, visible: NDArray[np.uint8], core: tuple[float, int]
+) -> ProbabilityMap:
+    """Return a map in which no large line can start where all is black already, as it might on a masked inset."""
+    is_visible = cv2.resize(visible, probabilities.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT) > 0
+    core_probability, _ = core
+    return np.where(is_visible, probabilities, probabilities.clip(max=core_probability - 0.01))
 
 
 def _lines(probabilities: ProbabilityMap, outline: float, core: tuple[float, int]) -> list[RotatedBox]:
