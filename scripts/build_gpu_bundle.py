@@ -18,8 +18,8 @@ MAX_BYTES = 60_000_000
 # The dependencies that such an image lacks, or may have in too old a release.
 PACKAGES = """
     annotated-types blinker click cloudpickle et-xmlfile execnet faiss-cpu filelock flask itsdangerous lazy-loader
-    natsort openpyxl pluggy protobuf pydantic pydantic-core pydicom pytest-xdist rich timm tomli-w typing-extensions
-    typing-inspection werkzeug xxhash
+    natsort openpyxl pluggy protobuf pycocotools pydantic pydantic-core pydicom pytest-xdist rich timm tomli-w
+    typing-extensions typing-inspection werkzeug xxhash
 """.split()  # noqa: SIM905 (a list would take a line for each)
 FILES = [
     "LICENSE",

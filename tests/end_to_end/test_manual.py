@@ -83,6 +83,15 @@ def small_recipes(monkeypatch):
     monkeypatch.setattr(loading, "_read_recipe", shrunk)
 
 
+def label_picks():
+    """Fill in the table of `lemon pick`, as a page asks its reader to."""
+    table = Path("to-label/labels.csv")
+    if table.exists():
+        header, *rows = table.read_text().splitlines()
+        rows = [row.replace(",,", f",{'ab'[number % 2]},") for number, row in enumerate(sorted(rows))]
+        table.write_text("\n".join([header, *rows]))
+
+
 def parse(arguments):
     context, command = click.Context(main), main
     while isinstance(command, click.Group) and arguments:
@@ -114,6 +123,7 @@ def test_a_page_can_be_followed(page, stage, tmp_path, monkeypatch):
                 parse(arguments[1:])
             else:
                 lemon(*arguments[1:])
+                label_picks()
 
 
 def test_snippets_and_links_are_found():

@@ -36,17 +36,15 @@ def test_the_report_is_offline_anonymous_and_shows_only_selected_frames(dataset,
     frames = re.findall(r'base64,([^"]+)" alt="A (?:frame of cluster|selected frame)', html)
     assert len(thumbnails) - len(frames) == 1 + 2 * html.count("A selected frame"), "a masked frame, and patches"
     for thumbnail in frames:
-        assert (
-            abs(selected - resize(decode_image(base64.b64decode(thumbnail), ""), 160, 120)).mean(axis=(1, 2, 3)).min()
-            < 5
-        )
+        shown = resize(decode_image(base64.b64decode(thumbnail), ""), 160, 120)
+        assert abs(selected - shown).mean(axis=(1, 2, 3)).min() < 5
 
 
 @pytest.mark.slow
 def test_test_images_are_shown_only_as_curation_would_store_them(dataset, videos, tmp_path):
     for patient in range(4):
         for number, scene in enumerate([inside("fat", patient), inside("bowel", patient), theatre]):
-            image = np.ascontiguousarray(scene(patient))
+            image = np.roll(scene(patient), 3 * patient, axis=1)  # copies would join the patients
             cv2.putText(image, "SMITH John 1961", (70, 90), cv2.FONT_HERSHEY_SIMPLEX, 0.7, (0, 255, 0), 2)
             mask = np.zeros(image.shape[:2], np.uint8)
             mask[-60:, 100:160] = 255

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from lemonkit._io.files import atomic
 from lemonkit._io.images import RGBImage, encode_jpeg, resize
-from lemonkit._io.progress import format_count
 
 JPEG_QUALITY = 80
 
@@ -31,7 +30,6 @@ def render_page(package: str, template: str, **values: object) -> str:
     environment.filters["duration"] = _format_duration
     environment.filters["count"] = "{:,}".format
     environment.filters["percent"] = "{:.1%}".format
-    environment.filters["counted"] = format_count
     return environment.get_template(template).render(values)
 
 

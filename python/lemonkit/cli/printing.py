@@ -79,7 +79,7 @@ def print_dataset(dataset: "Dataset") -> None:
 
     summary = dataset_summary(dataset)
     _print_files(summary["files"])
-    videos = f"{format_count(summary['videos'], 'video')} in {format_count(summary['cases'], 'case')}"
+    videos = f"{dataset.describe_files()} in {format_count(summary['cases'], 'case')}"
     counts = "{sampled:,} frames sampled, {kept:,} kept, {near_duplicates:,} near-duplicates, {selected:,} selected"
     click.echo(_describe_audit(summary["audit"]))
     click.echo(f"Record: {click.format_filename(summary['report'])}")

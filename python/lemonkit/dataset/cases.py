@@ -10,8 +10,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from lemonkit._io.hashing import key_of
 from lemonkit.dataset.sources import Catalogue, Source
 
@@ -73,6 +71,8 @@ def case_columns(
     A video that is filed under several cases joins them only if it is `with_footage`, so a logo joins nobody.
     Each of the `groups`, such as the pieces of a recording, is one case too.
     """
+    from scipy.cluster.hierarchy import DisjointSet  # importing it takes a third of the time of a search
+
     videos = set(videos)
     cases_of = cases_by_video(cases)
     joined_cases = DisjointSet(videos)

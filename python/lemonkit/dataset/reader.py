@@ -190,12 +190,17 @@ class Dataset:
         }
         return dict(zip(self.videos["video"].to_pylist(), pa.table(counts).to_pylist(), strict=True))
 
+    def describe_files(self) -> str:
+        """Say how many videos and how many still images it has, as in "2 videos and 300 images"."""
+        images = self.videos["duration"].to_pylist().count(0)
+        counts = {"video": len(self.videos) - images, "image": images}
+        return " and ".join(format_count(count, noun) for noun, count in counts.items() if count) or "0 videos"
+
     def _describe(self) -> str:
-        videos = format_count(len(self.videos), "video")
         cases = format_count(len(self.videos["case"].unique()), "case")
         hours = (pc.sum(self.videos["duration"]).as_py() or 0) / 3600
         frames = "{sampled:,} frames sampled, {kept:,} kept, {selected:,} selected".format(**self.counts())
-        return f"{videos} in {cases}, {hours:,.1f} hours; {frames}"
+        return f"{self.describe_files()} in {cases}, {hours:,.1f} hours; {frames}"
 
     def _count_by_video(self, column: str) -> NDArray[np.intp]:
         return np.bincount(self.video_numbers[self.column(column).to_numpy()], minlength=len(self.videos))

@@ -39,9 +39,12 @@ class TorchFrames(data.Dataset[dict[str, Any]]):
             image = self.transform(Image.fromarray(pixels))
         else:
             image = torch.from_numpy(resize(pixels, self.size, self.size)).permute(2, 0, 1).contiguous() / 255
+        return {"image": image, **self.describe(index)}
+
+    def describe(self, index: int) -> dict[str, Any]:
+        """Return all of an item but its image."""
         video = self.video_numbers[index]
         return {
-            "image": image,
             "video": self.video_ids[video],
             "case": self.case_ids[video],
             "time": float(self.times[index]),

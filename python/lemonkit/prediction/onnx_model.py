@@ -6,7 +6,6 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import torch
 from torch import Tensor
 
@@ -30,6 +29,8 @@ class OnnxModel:
     def __init__(self, model: MultiHeadModel, path: Path, threads: int) -> None:
         self._input_names, _ = input_and_output_names(model)
         _convert(model, path)
+        import onnxruntime  # it comes with the extra `onnx`
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
@@ -59,9 +60,9 @@ class OnnxModel:
 
 
 def require_onnx() -> None:
-    """Raise LemonError if the packages that convert to ONNX are not installed."""
-    if not importlib.util.find_spec("onnxscript"):
-        raise LemonError("exporting needs lemonkit's `onnx` extra: pip install onnx onnxscript")
+    """Raise LemonError if the packages that convert to ONNX and run it are not installed."""
+    if not all(map(importlib.util.find_spec, ["onnxscript", "onnxruntime"])):
+        raise LemonError("exporting needs lemonkit's `onnx` extra: pip install onnx onnxscript onnxruntime")
 
 
 def input_and_output_names(model: MultiHeadModel) -> tuple[list[str], list[str]]:

@@ -59,7 +59,7 @@ def _sentence(result: BenchmarkResult, score: Score) -> str:
     advice = {
         "better": "Use the trained backbone",
         "worse": "Keep the starting backbone",
-        "no clear change": "Neither backbone is clearly better",
+        "no clear change": "Neither backbone is clearly better, so either will do",
         "not known": "The test cannot tell which backbone is better",
     }[change.verdict]
     values = f"from {score.backbones[STARTING].value:.3f} to {score.backbones[TRAINED].value:.3f}"
@@ -77,8 +77,8 @@ def _warnings(result: BenchmarkResult, scores: Sequence[Score]) -> list[str]:
     leaked = result.near_duplicates.get(TRAINED)
     if leaked:
         warnings.append(
-            f"Test data has leaked into pretraining: {leaked:,} of the {result.tested:,} test images have a "
-            "near-duplicate among its frames, which flatters the trained backbone. Test on other patients."
+            f"Test data may have leaked into pretraining, whose frames have near-duplicates of {leaked:,} of the "
+            f"{result.tested:,} test images. That flatters the trained backbone, so test on other patients."
         )
     elif leaked is None:
         warnings.append("Whether test images are among the pretraining frames could not be checked.")

@@ -86,9 +86,8 @@ def count_unreadable_files(dataset: Dataset) -> int:
 def funnel(dataset: Dataset) -> list[FunnelStage]:
     """Return the number of frames that are left after sampling, each filter, near-duplicates and selection."""
     counts = dataset.counts()
-    sampled_videos = counts["videos"] - counts["rejected_videos"]
     left = counts["sampled"]
-    stages = [FunnelStage("Sampled", left, f"{dataset.recipe['fps']:g} a second, from {sampled_videos:,} videos")]
+    stages = [FunnelStage("Sampled", left, f"{dataset.recipe['fps']:g} a second")]
 
     rejections = dataset.frames.group_by(["rejected_by", "reason"]).aggregate([("time", "count")]).to_pylist()
     filter_titles = {record["name"]: f"After the {record['name']} filter" for record in dataset.recipe["filters"]}

@@ -20,6 +20,7 @@ DESCRIPTIONS = {
         "Batch entropy",
         "How many prototypes are in use. It equals the target entropy in a collapse.",
     ),
+    "gradient_norm": ("Gradient norm", "The length of the gradient. Sudden peaks warn of an unstable training."),
     "learning_rate": ("Learning rate", "The size of a step. It follows a fixed schedule."),
 }
 
