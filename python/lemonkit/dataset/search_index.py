@@ -28,7 +28,7 @@ VECTORS_FILE = "vectors.faiss"
 ARRAYS = ("first_rows", "times", "kept")
 
 MAX_FRAMES_SCANNED_WHOLE = 200_000
-CELLS_SCANNED = 48
+CELLS_SCANNED = 12
 TRAINING_FRAMES_PER_CELL = 64
 MIN_TRAINING_FRAMES = 20_000
 FRAMES_ADDED_AT_ONCE = 50_000
@@ -74,6 +74,7 @@ class SearchIndex:
     def nearest(self, embedding: NDArray[np.floating], count: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         """Return the rows of up to `count` frames, the most similar first, and their cosine similarities."""
         query = np.asarray(embedding, np.float32)[None]
+        self.vectors.nprobe = CELLS_SCANNED
         [similarities], [rows] = self.vectors.search(query, min(count, self.vectors.ntotal))
         is_found = rows >= 0
         return rows[is_found], similarities[is_found].clip(-1, 1)
@@ -94,7 +95,6 @@ class SearchIndex:
             sample_rows = np.random.default_rng(0).choice(rows, sample_size, replace=False)
             sample = dataset.embeddings_at(sample_rows).astype(np.float32)
             vectors: Any = faiss.index_factory(sample.shape[1], f"IVF{cell_count},SQ8", faiss.METRIC_INNER_PRODUCT)
-            vectors.nprobe = CELLS_SCANNED
             vectors.cp.min_points_per_centroid = 1  # or faiss warns of a small data set
             vectors.train(sample)
             bar.advance(sample_size)

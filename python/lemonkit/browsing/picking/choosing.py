@@ -16,7 +16,9 @@ Uncertainty = Callable[[FrameImages], NDArray[np.float32]]
 # Each round chooses from a new pool, so that time grows only in step with the number of frames to pick.
 PICKS_PER_ROUND = 250
 POOL_SIZE = 4000
-SHORTLIST_PER_PICK = 4  # the frames that a head sees, since its backbone is slow
+# The frames that a head sees in a round, since its backbone is slow:
+SHORTLIST_PER_PICK = 4
+MAX_SHORTLIST = 500
 
 
 def choose_rows(
@@ -62,7 +64,8 @@ def _choose_in_pool(
     picks_by_case = np.bincount(cases[picked], minlength=cases.max() + 1)
     weights = np.ones(len(pool), np.float32)
     if uncertainty:
-        shortlist = reduce_variance(covariance, weights, cases[pool], picks_by_case, SHORTLIST_PER_PICK * count, rng)
+        size = min(SHORTLIST_PER_PICK * count, MAX_SHORTLIST)
+        shortlist = reduce_variance(covariance, weights, cases[pool], picks_by_case, size, rng)
         pool = pool[shortlist]
         covariance = covariance[np.ix_(shortlist, shortlist)]
         weights = uncertainty(dataset.images(pool))
