@@ -28,7 +28,7 @@ from usage import measure_lemon
 # The classes and the methods that each stage spends its time in.
 TIMED_METHODS = {
     "Text": [(type(Filter.create("text")), "find")],
-    "Insets": [(type(Filter.create("inset")), "find")],
+    "Insets": [(type(Filter.create("inset")), "find_by_kind")],
     "Embedding": [(Embedder, "__call__")],
     "Masks": [(type(Filter.create(name)), "narrow") for name in ("picture", "panel", "overlay")],
     "JPEG": [(FrameRenderer, "render"), (FrameRenderer, "encode")],

@@ -6,7 +6,7 @@ model's predictions.
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -40,6 +40,7 @@ from lemonkit.evaluation import (
 )
 from lemonkit.plugins.backbones import Backbone
 from lemonkit.plugins.evaluation import Benchmark
+from lemonkit.plugins.selection import SelectionStrategy
 from lemonkit.recipes import Recipe, load_recipe
 from lemonkit.report import Comparison, write_report
 from lemonkit.report.answer import Answer, answer_of, headline_setup
@@ -306,12 +307,13 @@ def _compare_backbones(dataset: Dataset, training: Run, benchmark: BenchmarkData
     result = evaluate_backbones(tested, benchmark, evaluation, training.path, partial(store_run_results, label_free))
     setups = evaluation.task_setups(benchmark.load())
     answer = answer_of(result, setups, is_starting_weights=training.choice.chosen.step == 0)
-
-    def curate_here(images: Path, output: Path) -> Dataset:
-        in_this_process = recipe.execution.model_copy(update={"executor": "local", "workers": 1})
-        return curate_videos([images], output, recipe.curation(), recipe.device, in_this_process)
-
-    figures = prediction_figures(
-        trained, benchmark.load(), headline_setup(setups), evaluation, training.path, curate_here
-    )
+    curator = partial(_curate_examples, recipe)
+    figures = prediction_figures(trained, benchmark.load(), headline_setup(setups), evaluation, training.path, curator)
     return Comparison(patches, label_free, result, answer, figures)
+
+
+def _curate_examples(recipe: Recipe, images: Path, output: Path) -> Dataset:
+    """Curate a few images with a recipe's filters, in this process. Its selection may not suit so few."""
+    curation = replace(recipe.curation(), selection=SelectionStrategy.create("random"))
+    execution = recipe.execution.model_copy(update={"executor": "local", "workers": 1})
+    return curate_videos([images], output, curation, recipe.device, execution)

@@ -6,7 +6,7 @@ import lemonkit
 import miniatures
 from commands import files_of, pretrain
 from small_data_sets import jpegs
-from stored_formats import unpack_run
+from stored_formats import unpack_dataset, unpack_run
 
 
 def main_counts(dataset):
@@ -67,3 +67,13 @@ def test_later_formats_open_whole_and_their_steps_verdicts_and_head_still_serve(
     frames = dataset.frames.drop_columns(recomputed)
     assert lemonkit.apply_verdicts(dataset.path).frames.drop_columns(recomputed) == frames
     assert jpegs(dataset.path) == stored_jpegs
+
+
+@pytest.mark.parametrize("format_number", [1, 2, 3])
+def test_every_format_is_searched_picked_from_and_summarised(tmp_path, format_number):
+    dataset = lemonkit.open_dataset(unpack_dataset(format_number, tmp_path))
+    [frame] = lemonkit.pick(dataset, 1, tmp_path / "picks").frames
+    [match] = lemonkit.search(dataset, f"{frame['video']}@{frame['time']}", 1)
+    assert (match.video, match.time) == (frame["video"], frame["time"])
+    assert "2 videos" in dataset._repr_html_()
+    assert len(dataset.to_torch("kept")) == dataset.counts()["kept"]

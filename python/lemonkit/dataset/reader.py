@@ -65,9 +65,9 @@ class Dataset:
         rows = selected[np.linspace(0, len(selected) - 1, min(len(selected), SUMMARY_THUMBNAILS)).astype(np.intp)]
         images = self.images(rows)
         thumbnails = []
-        for index, row in enumerate(rows):
+        for index, (row, time) in enumerate(zip(rows, self.column("time").take(rows).to_pylist(), strict=True)):
             video = self.videos["video"][self.video_numbers[row]].as_py()
-            moment = f"{video[:MIN_ID_LENGTH]}@{self.column('time')[row].as_py():g}"
+            moment = f"{video[:MIN_ID_LENGTH]}@{time:g}"
             thumbnails.append((moment, image_url(images[index], *THUMBNAIL_SIZE)))
         return render_page(__package__, "summary.html", description=self._describe(), thumbnails=thumbnails)
 

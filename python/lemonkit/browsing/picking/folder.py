@@ -73,10 +73,11 @@ class PickFolder:
         gone: set[str] = set()
         for video in self._dataset.review.withdrawn_videos() & self._manifest.videos.keys():
             gone.update(self._manifest.videos[video].times)
-        for name, row in rows_by_name.items():
-            frame = self._dataset.frames.slice(row, 1).select(["kept", "reason"]).to_pylist()[0]
-            if not frame["kept"] and frame["reason"] != CurationReason.DAMAGED:
-                gone.add(name)
+        is_kept = self._dataset.column("kept").to_numpy()
+        not_kept = {name: row for name, row in rows_by_name.items() if not is_kept[row]}
+        if not_kept:
+            reasons = self._dataset.column("reason")
+            gone.update(name for name, row in not_kept.items() if reasons[row].as_py() != CurationReason.DAMAGED)
 
         for name in gone:
             self._image(name).unlink(missing_ok=True)

@@ -87,13 +87,17 @@ class TableBenchmark(AnnotatedBenchmark):
 
     def read(self, folder: Path, search: DataSearch) -> LabelledImages:
         """Read the table or the export that `folder` is or holds, find its files, and split them by case."""
-        if not self._has_labelled_table(folder, search):
+        tables = _find_tables(search, folder)
+        all_rows = self._read_rows(tables[0]) if len(tables) == 1 else []
+        # The table of `lemon pick` stays empty if its images are labelled in a tool.
+        if not _classes_of(all_rows) - {UNLABELLED} and folder not in tables:
             annotated = self.read_annotations(folder, search)
             if annotated:
                 return self._from_annotations(folder, annotated)
+        if len(tables) != 1:
+            raise LemonError(f"{folder}: holds {len(tables)} CSV files, and no export; give --data the one to read")
 
-        table = _find_table(search, folder)
-        all_rows = self._read_rows(table)
+        [table] = tables
         columns = all_rows[0].cells.keys()
         multilabel = "labels" in columns
         labelled_rows, remarks = self._handle_empty_labels(table, all_rows, multilabel, "rows")
@@ -113,13 +117,6 @@ class TableBenchmark(AnnotatedBenchmark):
         split = self.split_by_case(images, subsets, given_cases)
         fps = _sampling_rate(rows, split.cases.count, has_gaps=len(rows) < len(all_rows))
         return split.with_task(_make_task(table, rows, multilabel, fps), remarks)
-
-    def _has_labelled_table(self, path: Path, search: DataSearch) -> bool:
-        """Tell whether a path is a table, or holds one with labels. That of `lemon pick` has none at first."""
-        if not path.is_dir():
-            return path.suffix.lower() not in EXPORT_SUFFIXES
-        tables = search.files_in(path, ".csv", ".tsv")
-        return len(tables) == 1 and any(row.labels - {UNLABELLED} for row in self._read_rows(tables[0]))
 
     def _from_annotations(self, source: Path, annotated: AnnotatedImages) -> LabelledImages:
         """Make a task of an export. It has one class an image if there are only tags, and no image has two."""
@@ -188,13 +185,10 @@ class TableBenchmark(AnnotatedBenchmark):
         return used_rows, remarks
 
 
-def _find_table(search: DataSearch, path: Path) -> Path:
-    if not path.is_dir():
-        return path
-    tables = search.files_in(path, ".csv", ".tsv")
-    if len(tables) != 1:
-        raise LemonError(f"{path}: holds {len(tables)} CSV files, and no tool's export; give --data the one to read")
-    return tables[0]
+def _find_tables(search: DataSearch, path: Path) -> list[Path]:
+    if path.is_dir():
+        return search.files_in(path, ".csv", ".tsv")
+    return [] if path.suffix.lower() in EXPORT_SUFFIXES else [path]
 
 
 def _classes_of(rows: Sequence[_LabelRow]) -> set[str]:
