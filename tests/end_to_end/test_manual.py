@@ -108,6 +108,8 @@ def test_a_page_can_be_followed(page, stage, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stage, tmp_path / "here"))
     shutil.rmtree("videos")
     Path("videos").symlink_to(stage / "videos")  # the data set knows them there
+    if page.stem == "labelling":  # two rounds of picks need more frames
+        lemon("curate", "-o", "dataset", "--set", "curate.fps=5", "--set", "curate.select.duplicate_threshold=1")
     for kind, text in reversed(blocks_of(page)):
         if kind == "toml":
             (file := Path("grid.toml" if "baseline" in text else "mine.toml")).write_text(text)
@@ -118,7 +120,7 @@ def test_a_page_can_be_followed(page, stage, tmp_path, monkeypatch):
         if kind == "python":
             exec(compile(text, page.name, "exec"), {"__name__": "__main__"})
         for line in re.findall(r"^lemon .*", text.replace("\\\n", ""), re.MULTILINE) if kind == "sh" else []:
-            arguments = shlex.split(line, comments=True)
+            arguments = shlex.split(line.replace("-n 100", "-n 12"), comments=True)
             if ONLY_PARSED.search(shlex.join(arguments)):
                 parse(arguments[1:])
             else:

@@ -43,8 +43,9 @@ def test_the_report_is_offline_anonymous_and_shows_only_selected_frames(dataset,
 @pytest.mark.slow
 def test_test_images_are_shown_only_as_curation_would_store_them(dataset, videos, tmp_path):
     for patient in range(4):
-        for number, scene in enumerate([inside("fat", patient), inside("bowel", patient), theatre]):
-            image = np.roll(scene(patient), 3 * patient, axis=1)  # copies would join the patients
+        scenes = [inside("fat", patient), inside("bowel", patient)]
+        for number, scene in enumerate([*scenes, theatre] if patient == 0 else scenes):
+            image = np.ascontiguousarray(scene(patient))
             cv2.putText(image, "SMITH John 1961", (70, 90), cv2.FONT_HERSHEY_SIMPLEX, 0.7, (0, 255, 0), 2)
             mask = np.zeros(image.shape[:2], np.uint8)
             mask[-60:, 100:160] = 255
@@ -59,7 +60,7 @@ def test_test_images_are_shown_only_as_curation_would_store_them(dataset, videos
     assert html.index("over 4 test patients") < html.index("selected for training")
 
     shown = re.findall(r'base64,([^"]+)" alt="A test image', html)
-    assert len(shown) == 4, "the first fold tests six images, of which two are of the theatre"
+    assert len(shown) == 4, "the first fold tests five images, of which one is of the theatre"
     for text in shown:
         red, green, blue = np.moveaxis(decode_image(base64.b64decode(text), "").astype(int), -1, 0)
         assert np.count_nonzero((green > 200) & (red + blue < 80)) == 0, "the name is painted out"
