@@ -116,7 +116,7 @@ def test_embed_reads_its_videos_and_its_stills(archive, tmp_path):
 
     notices = lemon("embed", TINY_BACKBONE, archive, "-o", tmp_path / "stills").stderr
     [table] = (tmp_path / "stills").glob("*.csv")
-    assert read_column(table, "file") == ["still.npy"]
+    assert read_column(table, "file") == ["IM0001", "IM0001", "clip.mp4", "still.npy"]
     assert f"Skipped {archive / 'vector.npy'}: the reader 'npy' fails on it" in notices
 
 

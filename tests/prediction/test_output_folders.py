@@ -72,8 +72,8 @@ def test_an_interrupted_embedding_does_not_go_on_from_a_damaged_journal(tmp_path
 def test_a_folder_search_skips_bins_and_thumbnails_and_names_other_files(tmp_path):
     for name in "a.png", "$RECYCLE.BIN/S-1-5/b.png", "@eaDir/a.png/SYNOPHOTO_THUMB_M.jpg", "#recycle/c.png":
         miniatures.save(tmp_path / "in" / name, miniatures.image_of(1))
-    miniatures.save(tmp_path / "in/case.mp4", "")
+    miniatures.save(tmp_path / "in/case.docx", "")
     result = lemon("embed", "random:test_vit", tmp_path / "in", *INPUT_SIZE_OPTION, "-o", tmp_path / "out")
     assert (tmp_path / "out/frames.csv").read_text().split() == ["frame,file", "0,a.png"]
     assert "RECYCLE" in result.stderr.upper()
-    assert "mp4" in result.stderr
+    assert "docx" in result.stderr
