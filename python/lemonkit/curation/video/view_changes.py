@@ -74,7 +74,9 @@ def _outline_of(image: RGBImage) -> _Outline:
     if contours:
         cv2.fillConvexPoly(hull, cv2.convexHull(max(contours, key=cv2.contourArea)), (1,))
 
-    rim = hull > cv2.erode(hull, _SQUARE)  # the frame's own edges are no rim
+    # Erosion takes nothing away along the border of the image, so a view that fills the frame has no rim.
+    interior = cv2.erode(hull, _SQUARE)
+    rim = hull > interior
     steps = cv2.morphologyEx(brightness, cv2.MORPH_GRADIENT, _SQUARE)[rim]
     has_sharp_rim = np.count_nonzero(steps >= MIN_RIM_STEP) >= MIN_SHARP_FRACTION * len(steps)
     return _Outline(np.packbits(hull), bool(has_sharp_rim and hull.mean() >= MIN_VIEW_AREA))
