@@ -2,7 +2,8 @@
 
 python scripts/check_ffmpeg.py PREFIX [VIDEO]...
 
-PREFIX holds that FFmpeg's lib/pkgconfig, and its bin/ffmpeg for the tests. The installed build is left as it is.
+PREFIX holds that FFmpeg's lib/pkgconfig, and perhaps a bin/ffmpeg, which the tests then use.
+The installed build is left as it is.
 """
 
 import argparse
@@ -45,7 +46,8 @@ def build(prefix: Path, folder: Path) -> dict[str, str]:
     library = shutil.copy(target / "release/lib_native.so", folder / "lemon_core/_native.abi3.so")
 
     environment |= {"LD_LIBRARY_PATH": str(prefix / "lib"), "PYTHONPATH": os.pathsep.join(search_path)}
-    (folder / "ffmpeg").symlink_to(prefix / "bin/ffmpeg")
+    if (prefix / "bin/ffmpeg").exists():
+        (folder / "ffmpeg").symlink_to(prefix / "bin/ffmpeg")
     environment["PATH"] = os.pathsep.join([str(folder), environment["PATH"]])
     if f"{prefix}/lib/libavcodec" not in subprocess.check_output(["ldd", library], env=environment, text=True):
         sys.exit(f"The build does not use the FFmpeg in {prefix}.")

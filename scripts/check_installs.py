@@ -81,10 +81,13 @@ class Installation:
 
 
 def check_wheel(folder: Path) -> None:
-    """Check the newest wheel in dist/: with its bundled FFmpeg, offline, and in every order of imports."""
+    """Check the newest wheel in dist/: its FFmpeg by the video tests, offline, and in every order of imports."""
     wheel = max(ROOT.glob("dist/*.whl"), key=lambda file: file.stat().st_mtime)
-    installation = Installation(folder, wheel, "av")
+    installation = Installation(folder, wheel, "av", "pytest")
     installation.run_python(ASSERT_FFMPEG_IS_BUNDLED)
+    # That test's reference is the system's ffmpeg command, and FFmpeg 8 changed how odd heights get their colour.
+    video_tests = [*ROOT.glob("tests/core/test_video_*.py"), "-k", "not test_odd_sizes_match_ffmpeg"]
+    installation.run(installation.python, "-m", "pytest", *video_tests)
     for backbone in "dinov2-small", "dinov2-base":
         installation.run(installation.lemon, "plugins", "check", backbone)  # fills the cache of weights
     installation.check_commands(prefix=WITHOUT_NETWORK)
