@@ -7,6 +7,7 @@ import pytest
 import lemonkit
 from clips import ffmpeg
 from lemonkit.browsing.session import ReviewSession, VerdictRequest
+from lemonkit.demo.footage import inside, write_video
 
 pytestmark = pytest.mark.slow
 
@@ -41,3 +42,16 @@ def test_keeping_frames_of_a_real_clip_adds_no_unseen_frame_to_its_export(real_d
     rejected = data.frames["kept"].to_pylist().index(False)
     session.add_verdict(0, VerdictRequest(action="keep", frames=(rejected, rejected)))
     assert count_exported_frames() == before + 1
+
+
+@pytest.mark.slow
+def test_a_frame_that_stays_on_screen_is_exported_for_as_long(tmp_path):
+    write_video(tmp_path / "whole.mp4", [(10, inside("fat", 2))])
+    ffmpeg(
+        "-i", tmp_path / "whole.mp4", "-vf", "select=not(between(t\\,3\\,6))", "-vsync", "vfr", tmp_path / "paused.mkv"
+    )
+    dataset = lemonkit.curate(tmp_path / "paused.mkv", tmp_path / "dataset")
+    lemonkit.export(dataset.path, videos=tmp_path / "clips")
+    [video] = dataset.videos["video"].to_pylist()
+    frames = json.loads((tmp_path / f"clips/{video}.json").read_text())
+    assert [frame["class"] for frame in frames.values()] == ["surgical"] * 50

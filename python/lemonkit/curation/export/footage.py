@@ -73,7 +73,9 @@ class _CheckedFrames:
         """Return the checked frame at a time, or else those before and after it."""
         at_or_before = int(np.searchsorted(self.times, time, "right")) - 1
         at_or_after = int(np.searchsorted(self.times, time, "left"))
-        return slice(max(at_or_before, 0), at_or_after + 1)
+        # A frame that stays on screen, in a pause or a damaged span, is checked several times under one time.
+        first, last = sorted((at_or_before, at_or_after))
+        return slice(max(first, 0), last + 1)
 
 
 class Footage:
