@@ -60,3 +60,17 @@ def test_a_table_of_images_with_several_labels_and_a_given_split(tmp_path):
     recipe = lemonkit.load_recipe(settings=QUICK_EVALUATION | {"evaluate.heads": ["linear"], "head.linear.c": 100})
     [score] = lemonkit.evaluate("random:test_vit", "table", tmp_path / "t.csv", recipe).scores
     assert score.backbones["random:test_vit"].classes == {"clip": 1, "hook": 1}
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes"),
+    [
+        (["hook, clip", "hook", "bag"], ["bag", "clip", "hook"]),
+        (["hook; clip", "Clip, hook", "bag"], ["bag", "clip", "hook"]),
+        (["hook,cut,duct; bag,pack,liver", "hook,cut,duct", "bag,pack,liver"], ["bag,pack,liver", "hook,cut,duct"]),
+    ],
+)
+def test_commas_separate_classes_unless_they_are_part_of_a_name(tmp_path, cells, classes):
+    rows = [f'{write_noise(tmp_path / f"{row}.png").name},"{cell}"' for row, cell in enumerate(cells * 4)]
+    (tmp_path / "t.csv").write_text("\n".join(["path,labels", *rows]))
+    assert load("table", tmp_path).tasks[0].classes == classes

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
@@ -33,6 +33,7 @@ from lemonkit.plugins import (
     strip_decimal_point,
 )
 
+LABEL_SEPARATOR = re.compile("[;|]")
 HEADINGS = {
     "path": ("path", "filepath", "file", "filename", "image", "video"),
     "label": ("label", "class", "phase"),
@@ -146,10 +147,12 @@ class TableBenchmark(AnnotatedBenchmark):
             case_hint=self.how_to_set("case_column", "{name}"),
             ignore_hint=self.how_to_set("ignore_columns", "{names}"),
         )
+        records = list(read_case_table(table, HEADINGS, choices, join_patients=True))
+        split_labels = _label_splitter([cells.get("labels", "") for _, cells in records])
         rows = []
-        for location, cells in read_case_table(table, HEADINGS, choices, join_patients=True):
+        for location, cells in records:
             if "labels" in cells:
-                names = re.split("[;,|]", cells["labels"])
+                names = split_labels(cells["labels"])
             elif "label" in cells:
                 names = [cells["label"]]
             else:
@@ -289,6 +292,26 @@ def _sampling_rate(rows: Sequence[_LocatedRow], case_count: int, has_gaps: bool)
     if not np.allclose(intervals, periods_per_interval * period, rtol=0.1):
         return None
     return round(float(1 / period), 3)
+
+
+def _label_splitter(column: Sequence[str]) -> Callable[[str], list[str]]:
+    """Return a function that splits a cell of a `labels` column into the names of its classes.
+
+    In a column that uses semicolons or bars, a comma may belong to a name, as in the triplet "hook,dissect,duct". It
+    then separates only names that also stand alone.
+    """
+    uses_only_commas = not any(LABEL_SEPARATOR.search(cell) for cell in column)
+    standing_alone = {fold_case(name) for cell in set(column) for name in LABEL_SEPARATOR.split(cell)}
+
+    def split(cell: str) -> list[str]:
+        names = []
+        for name in LABEL_SEPARATOR.split(cell):
+            parts = name.split(",")
+            is_list = uses_only_commas or all(fold_case(part) in standing_alone for part in parts if part.strip())
+            names += parts if is_list else [name]
+        return names
+
+    return split
 
 
 def _make_task(table: Path, rows: Sequence[_LabelRow], multilabel: bool, fps: float | None) -> Task:
