@@ -41,13 +41,13 @@ def inspect(
     quick: bool = False,
     storyboards: AnyPath | None = None,
 ) -> Inspection:
-    """Report what some videos hold, and what curating them will cost.
+    """Report what some videos hold, and estimate the time and disk space that curating them will take.
 
     Args:
         inputs: Videos, images, or folders of them.
-        recipe: The settings that curation would have. By default, those of `load_recipe()`.
-        quick: Read the files' headers only, and run no model.
-        storyboards: A folder into which to write a sheet of frames for each video.
+        recipe: The curation settings that the estimate assumes. By default, those of `load_recipe()`.
+        quick: Trust the files' headers, and do not scan the videos for damage or stereo.
+        storyboards: A folder in which to write a grid of 16 frames for each video. These are not de-identified.
     """
     recipe = recipe or load_curation_recipe()
     storyboard_folder = None if storyboards is None else Path(storyboards)
@@ -65,11 +65,11 @@ def curate(
     """Add videos to a data set: sample, filter and de-identify their frames, and select those to train on.
 
     Args:
-        inputs: Videos, images, or folders of them. With none, the data set is brought up to date and repaired.
-        output: The folder of the data set, which is made if it does not exist.
-        recipe: The settings. With none, a data set that exists keeps those that it has.
-        table: A CSV, Excel or JSON file that gives files their cases, titles, procedures and other columns.
-        case_pattern: A regular expression that finds a case's name in a path.
+        inputs: Videos, images, or folders of them. With an empty list, the data set is updated and repaired.
+        output: The folder of the data set, which is created if it does not exist.
+        recipe: The settings. By default, an existing data set's stored settings, or else those of `load_recipe()`.
+        table: A CSV, Excel or JSON table that gives each file's case (patient), title, procedure or consent.
+        case_pattern: A regular expression that finds the case's name in a file's path.
     """
     if world_size() > 1:
         raise LemonError("only pretraining runs under torchrun; curate first, then launch `lemon pretrain`")
@@ -98,22 +98,26 @@ def export(
     include_unmasked: bool = False,
     device: str = "auto",
 ) -> list[Export]:
-    """Export a data set, or the part of it that meets all conditions, each time with its record and checksums.
+    """Export a data set, or the frames of it that meet all the given conditions, as images, videos or a data set.
+
+    Each output folder also gets checksums, and a record: a page that says what curation removed.
 
     Args:
         dataset: The folder of the data set.
         images: A folder for the frames, as JPEG files.
-        videos: A folder for the videos, trimmed and masked. With `selected` or `frames`, it gets clips.
-        as_dataset: A folder for a data set that trains elsewhere.
-        cases: Only these cases, each by its name, or by the path or the id of one of its videos.
-        where: Only the files that have this value, or one of these, in each of these columns of the user's tables.
-        selected: Only the frames that are selected for training.
-        frames: Only the frames that this table lists by `video` and `time`.
-        clip_seconds: How far a clip reaches before and after its frame.
-        waive_consent: Export although `where` leaves out a column that looks like consent. The record says so.
+        videos: A folder for the videos, trimmed and masked. With `selected` or `frames`, it gets clips instead.
+        as_dataset: A folder for a data set without its private folder, for training elsewhere.
+        cases: Export only these cases (patients). Give each by its name, or by the path or id of one of its videos.
+        where: Export only files with these values in the table given to `curate`, as in `{"Consent": "yes"}`. A list
+            allows several values.
+        selected: Export only the frames that are selected for training.
+        frames: A table with the columns `video` and `time`. Only the frames that it lists are exported.
+        clip_seconds: The seconds that a clip extends before and after its frame.
+        waive_consent: Export even though the table given to `curate` has a consent column on which `where` does not
+            filter. The record says so.
         every: The filters check every n-th frame of an exported video.
-        include_unmasked: Also export videos that one of the data set's filters has never seen, or should see again
-            and cannot be created here.
+        include_unmasked: Also export videos that may not be de-identified, because a filter never ran on them, or ran
+            in an outdated version and is not available here to run again.
         device: Where the filters' models run.
     """
     if every < 1:
@@ -146,19 +150,19 @@ def export(
 def withdraw(
     dataset: AnyPath, case: str | Sequence[str], *, runs: Sequence[AnyPath] = (), dry_run: bool = False
 ) -> Withdrawal:
-    """Delete a case's frames and embeddings from a data set, and keep the case out from now on.
+    """Permanently delete a case (a patient) from a data set, and exclude it from later curations.
 
     Args:
         dataset: The folder of the data set.
-        case: A case or several, each by its name, or by the path or the id of one of its videos.
-        runs: Runs to check for training on the case, besides those that the data set knows of.
+        case: One case or several. Give each by its name, or by the path or id of one of its videos.
+        runs: Folders of further runs that may have trained on the case. The data set's known runs are always checked.
         dry_run: Report what would be deleted, and delete nothing.
     """
     return withdraw_cases(Path(dataset), as_texts(case), [Path(folder) for folder in runs], dry_run)
 
 
 def migrate(dataset: AnyPath) -> None:
-    """Bring a data set of an earlier release to the current format. It needs neither the videos nor a model.
+    """Convert a data set of an earlier release to the current format. This needs neither the videos nor a model.
 
     Args:
         dataset: The folder of the data set.

@@ -20,7 +20,13 @@ from lemonkit.training import check_pretraining, run_for
 
 @dataclass(frozen=True)
 class PlannedStage:
-    """One stage of a command, with whether it is done, and a line on its settings and progress."""
+    """One stage of a command, as a dry run lists it.
+
+    Attributes:
+        name: The stage's name, such as "filter", "select" or "report".
+        done: Whether the stage is already complete.
+        detail: A line of text on its settings and progress.
+    """
 
     name: str
     done: bool
@@ -33,7 +39,10 @@ def plan_curation(
     recipe: CurationRecipe | None = None,
     **run_options: AnyPath | None,
 ) -> list[PlannedStage]:
-    """List the stages of `curate`, which takes the same arguments."""
+    """List the stages that `curate` would run and whether each is done, without changing anything.
+
+    It takes the arguments of `curate`.
+    """
     recipe = recipe or load_recipe(continuing=output)
     recipe = recipe.given(**run_options)
     survey = survey_curation(as_paths(inputs), Path(output), recipe.curation(), *recipe.run.case_settings())
@@ -56,7 +65,10 @@ def plan_pretraining(
     recipe: Recipe | None = None,
     **run_options: AnyPath | Benchmark | None,
 ) -> list[PlannedStage]:
-    """List the one stage of `pretrain`, which takes the same arguments."""
+    """List the one stage that `pretrain` would run and whether it is done, without changing anything.
+
+    It takes the arguments of `pretrain`.
+    """
     recipe = recipe or load_recipe()
     recipe = recipe.given(**run_options)
     check_pretraining(recipe.pretraining(), recipe.device)
@@ -73,7 +85,10 @@ def plan_run(
     recipe: Recipe | None = None,
     **run_options: AnyPath | Benchmark | None,
 ) -> list[PlannedStage]:
-    """List the stages of `run`, which takes the same arguments and a `note`."""
+    """List the stages that `run` would go through and whether each is done, without changing anything.
+
+    It takes the arguments of `run`, except `note`.
+    """
     folder = Path(output)
     dataset_folder = folder / DATASET_FOLDER
     recipe = recipe or load_recipe(continuing=dataset_folder)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class LemonError(Exception):
-    """A problem that the user can put right. The command line prints it without a traceback."""
+    """An error that the user can fix, such as bad input. The command line prints it without a traceback."""
 
 
 def first_line(error: BaseException) -> str:

@@ -60,16 +60,17 @@ INCOMPLETE_BENCHMARK = "a benchmark needs both its name (--benchmark) and its fo
 
 @dataclass(frozen=True)
 class Outcome:
-    """What `run` made.
+    """The result of `run` or `run_demo`.
 
     Attributes:
         dataset: The curated data set.
         backbone: The folder of the trained backbone.
-        report: The HTML report.
-        label_free: The measures that need no labels, or None if no two kept frames are adjacent.
+        report: The path of the HTML report.
+        label_free: Measures of both backbones that need no labels, such as their features' effective rank. It is None
+            if no two kept frames are adjacent in time.
         benchmark: The scores of the starting and the trained backbone, or None if no benchmark was given.
-        choice: The checkpoints that were validated, and which of them is the best, and so the backbone.
-        answer: Which backbone to use, as a `sentence`, and the `warnings` that stand beside it.
+        choice: The checkpoints that were validated, and which of them was exported as `backbone`.
+        answer: The report's advice on which backbone to use, as a `sentence`, with `warnings` on why to doubt it.
     """
 
     dataset: Dataset
@@ -93,8 +94,8 @@ def pretrain(
 
     Args:
         dataset: A curated data set, or its folder.
-        output: The folder of the run.
-        recipe: The settings, among them the starting backbone and the objective. By default, `load_recipe()`.
+        output: The folder for the checkpoints, the logs and the exported backbones.
+        recipe: The settings, including the starting backbone and the objective. By default, `load_recipe()`.
         validation: The benchmark whose score chooses the best checkpoint, by name or as an instance.
         validation_data: The folder or the table of that benchmark's data.
     """
@@ -126,9 +127,10 @@ def evaluate(
         backbone: A backbone's name, such as "timm:MODEL", a run's backbone folder, a checkpoint file, or an instance.
         benchmark: The benchmark, by name or as an instance. By default, the recipe's `run.benchmark`.
         data: The folder or the table of the benchmark's data. By default, the recipe's `run.data`.
-        recipe: The settings, among them the heads and further metrics. By default, `load_recipe()`.
-        output: A folder that keeps the features, the results and the trained heads. With none, nothing is kept.
-        pretrained_on: The backbone's data set, where its run cannot tell. Test images that are in it are counted.
+        recipe: The settings, including the heads and any further metrics. By default, `load_recipe()`.
+        output: A folder for the results, the trained heads and cached features. Without it, nothing is saved.
+        pretrained_on: The data set on which the backbone was pretrained, if it is not found automatically. The results
+            count the test images that are near-duplicates of its frames.
     """
     recipe = recipe or load_recipe()
     recipe = recipe.given(benchmark=benchmark, data=data)
@@ -148,13 +150,14 @@ def evaluate(
 
 
 def score_phases(truth: AnyPath, predicted: AnyPath, *, relaxed: bool = False, fps: float | None = None) -> PhaseScores:
-    """Score surgical phase predictions from any model, which are in files.
+    """Score files of surgical phase predictions, from any model, against files of labels.
 
     Args:
-        truth: A folder of labels, with a file for each video that has the columns frame and phase.
-        predicted: A folder of predictions, in files of the same names and form.
-        relaxed: Use the 10 s protocol of TMRNet's script, to compare with papers that do.
-        fps: The rate at which frames are numbered. By default it is guessed from their numbers.
+        truth: A folder of labels, with one file for each video. Each file has the columns frame and phase.
+        predicted: A folder of predictions, in files with the same names and columns.
+        relaxed: Forgive some errors within 10 s of a phase boundary, as TMRNet's script does. Use it only to compare
+            with papers that used this protocol.
+        fps: The frame rate that the files' frame numbers refer to. By default it is guessed from those numbers.
     """
     return score_phase_files(Path(truth), Path(predicted), relaxed, fps)
 
@@ -172,19 +175,19 @@ def run(
     table: AnyPath | None = None,
     case_pattern: str | None = None,
 ) -> Outcome:
-    """Curate, pretrain, compare the starting and the trained backbone, and write a report.
+    """Curate videos, pretrain a backbone on them, compare it with the starting backbone, and write a report.
 
     Args:
         inputs: Videos, images, or folders of them.
         output: The folder for the data set, the backbone, the results and the report.
-        recipe: The settings. With none, a data set that is already in `output` keeps those that it has.
+        recipe: The settings. By default, `load_recipe()`, with the curation settings of any data set in `output`.
         benchmark: The benchmark on which the two backbones are compared, by name or as an instance.
         data: The folder or the table of that benchmark's data.
         validation: The benchmark whose score chooses the best checkpoint, by name or as an instance.
-        validation_data: The folder or the table of its data, which must have other patients than `data`.
-        note: A line for the top of the report.
-        table: A CSV file that gives files their cases, titles and procedures.
-        case_pattern: A regular expression that finds a case's name in a path.
+        validation_data: The folder or the table of that benchmark's data. It must share no patient with `data`.
+        note: A line of text for the top of the report.
+        table: A CSV, Excel or JSON table that gives each file's case (patient), title, procedure or consent.
+        case_pattern: A regular expression that finds the case's name in a file's path.
     """
     folder = Path(output)
     recipe = recipe or load_recipe(continuing=folder / DATASET_FOLDER)

@@ -10,9 +10,9 @@ from lemonkit.dry_run import PlannedStage, plan_curation, plan_pretraining
 
 
 def plan_ablation(grid: AnyPath, output: AnyPath, *, device: str | None = None) -> list[PlannedStage]:
-    """List the stages of `ablate`, which takes the same arguments.
+    """List the stages that `ablate` would run and whether each is done, without changing anything.
 
-    The whole file is checked, even if its videos and its benchmarks' data are not there yet.
+    It takes the arguments of `ablate`. It checks the whole grid, even if the videos and benchmark data are missing.
     """
     stages: dict[str, PlannedStage] = {}
     for comparison in read_comparisons(Path(grid), device):

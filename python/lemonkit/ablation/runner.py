@@ -22,12 +22,13 @@ from lemonkit.training import check_teachers_load
 
 
 def ablate(grid: AnyPath, output: AnyPath, *, device: str | None = None) -> Ablation:
-    """Score every cell of a grid of settings, and compare each with its baseline.
+    """Score every combination of the settings in a grid, and compare each with its baseline.
 
     Args:
-        grid: The TOML file that describes the grid.
-        output: The folder for the data sets, the runs, the heads, and results.csv, .md, .json and .html.
-        device: Where the models run. By default, on the recipe's device.
+        grid: The TOML file that names the benchmarks, the values to try for each setting, and the baseline.
+        output: The folder for the data sets, the runs, the heads, and the tables `results.csv`, `.md`, `.json` and
+            `.html`.
+        device: Where the models run: "auto", "cpu", "cuda" or "cuda:N". By default, the recipe's device.
     """
     folder = Path(output)
     datasets: dict[str, Dataset] = {}

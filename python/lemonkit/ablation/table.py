@@ -74,13 +74,14 @@ class AblationRow(BaseModel):
 
 
 class Ablation(BaseModel):
-    """The table of an ablation.
+    """The table of results that `ablate` returns.
 
     Attributes:
-        axes: The axes that have several values.
-        notes: Sentences on how the scores were made.
-        backbone_ids: The id that the stored tables give each backbone that is named by a path.
-        heads: The heads that are saved.
+        axes: The names of the settings that take several values in the grid.
+        rows: The scores of each combination of settings, with their changes from the baseline.
+        notes: Sentences that say how the scores were computed.
+        backbone_ids: Maps each backbone that was given as a path to the id that replaces it in the stored tables.
+        heads: The trained heads that were saved, each with its settings.
     """
 
     axes: list[str]

@@ -35,9 +35,12 @@ UNLABELLED_SAMPLE_SIZE = 20_000
 
 @dataclass(frozen=True)
 class FitResult:
-    """The file of fitted `weights`, and the filter's `figures` on its examples.
+    """The result of `fit`.
 
-    `dataset` is the reviewed data set, curated again with the new weights, if they are stored in it.
+    Attributes:
+        weights: The file of the fitted weights.
+        figures: The filter's metrics on its training examples, by name.
+        dataset: The data set, curated again with the new weights. It is None if they were written to `output` instead.
     """
 
     weights: Path
@@ -48,10 +51,15 @@ class FitResult:
 def fit(
     source: AnyPath, name: str = "inside", output: AnyPath | None = None, recipe: Recipe | None = None
 ) -> FitResult:
-    """Fit a filter to labelled folders, or to a data set's verdicts.
+    """Train a filter's classifier on labelled folders, or on the decisions that you made in `review`.
 
-    With no `output`, the weights are stored in the data set, and its curation uses them from now on.
-    With no `recipe`, a data set's filter has the options that it was curated with.
+    Args:
+        source: A reviewed data set, or a folder with the subfolders `surgical/` and `non-surgical/`.
+        name: The filter to fit. The default is the out-of-body classifier.
+        output: The file for the weights, which is required for labelled folders. Without it, the data set stores the
+            weights, and is curated again with them.
+        recipe: The device, and the options of the filter and the embedder. By default, the data set's stored settings,
+            or `load_recipe()` for labelled folders.
     """
     path = Path(source)
     if recipe is None:

@@ -29,7 +29,13 @@ TABLE_HEADER = ("video", "time", "similarity")
 
 @dataclass(frozen=True)
 class Match:
-    """A frame that a search has found: its video's id, its time in seconds, and its cosine similarity to the query."""
+    """A frame that `search` has found.
+
+    Attributes:
+        video: The id of the frame's video.
+        time: The frame's time in that video, in seconds.
+        similarity: The cosine similarity between the embeddings of the frame and of the example.
+    """
 
     video: str
     time: float
@@ -44,14 +50,17 @@ def search(
     output: AnyPath | None = None,
     device: str = "auto",
 ) -> list[Match]:
-    """Find the kept frames that look most like an image or a moment, spread over cases. The most similar is first.
+    """Find a data set's frames that look most like an example, the most similar first.
+
+    The results are kept frames (those that passed the filters), and are spread over cases (patients).
 
     Args:
         dataset: A curated data set, or its folder.
-        like: An image file, or a moment as "VIDEO@SECONDS", where VIDEO is a video's id or its file.
+        like: The example: an image file, or a frame of the data set as "VIDEO@SECONDS", where VIDEO is a video's id or
+            its file.
         n: How many frames to find.
-        output: A CSV file for the result, which `export` takes as its list of frames.
-        device: Where an image is embedded.
+        output: A CSV file to write the results to. `export` accepts this file as `frames`.
+        device: Where the example is embedded, if it is an image file.
     """
     if not 1 <= n <= MAX_MATCHES:
         raise LemonError(f"-n must be from 1 to {MAX_MATCHES:,}")

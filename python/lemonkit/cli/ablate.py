@@ -11,14 +11,14 @@ from lemonkit.cli import options, printing
 
 @click.command()
 @click.argument("grid", type=click.Path())
-@options.output("Where the tables go, with all that the cells share.", required=True)
+@options.output("The folder for the tables of results, and for the data sets, runs and heads.", required=True)
 @click.option("--device", **options.SHORTHANDS["device"][1])
 @options.dry_run
 @options.as_json
 def command(output: Path, dry_run: bool, as_json: bool, **arguments: Any) -> None:
     """Compare backbones, curations, methods and heads in one table.
 
-    GRID is a TOML file that names the benchmarks, the values of each axis, and the baseline.
+    GRID is a TOML file that names the benchmarks, the values to try for each setting, and the baseline.
     """
     if dry_run:
         printing.print_stages(lemonkit.plan_ablation(output=output, **arguments), as_json)

@@ -12,7 +12,7 @@ from lemonkit.cli import options, printing
 
 @click.command()
 @click.argument("inputs", nargs=-1, type=click.Path(path_type=Path, readable=False))
-@options.output("The data set to create or add to.", required=True)
+@options.output("The folder of the data set to create or add to.", required=True)
 @options.table
 @options.case_pattern
 @options.recipe(*options.CURATION, filters=True, curates=".", trains=False)
@@ -21,8 +21,8 @@ from lemonkit.cli import options, printing
 def command(inputs: tuple[Path, ...], dry_run: bool, as_json: bool, **arguments: Any) -> None:
     """Turn videos into a clean, balanced data set.
 
-    INPUTS are videos, images, or folders of them. They are never changed. With none, an existing
-    data set is brought up to date from the files that it knows, and any damage in it is mended.
+    INPUTS are videos, images, or folders of them. They are never changed. With no INPUTS, an existing
+    data set is updated from the files that it was made from, and any damage in it is repaired.
     """
     if dry_run:
         printing.print_stages(lemonkit.plan_curation(inputs, **arguments), as_json)

@@ -9,7 +9,7 @@ from lemonkit.cli import options, printing
 
 
 @click.command()
-@options.output("Where the videos and the results go.", default="demo", show_default=True)
+@options.output("The folder for the synthetic videos and the results.", default="demo", show_default=True)
 @options.recipe(*options.PRETRAINING, "head", filters=True)
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:

@@ -11,12 +11,16 @@ from lemonkit.cli import options, printing
 @click.command()
 @click.argument("backbone")
 @click.argument("source", type=click.Path())
-@options.output("Where features.npy and frames.csv go.", required=True)
-@click.option("--fps", default=1.0, show_default=True, help="Frames a second, of videos.")
+@options.output("The folder for features.npy and frames.csv.", required=True)
+@click.option("--fps", default=1.0, show_default=True, help="Frames to sample from each second of video.")
 @options.recipe()
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
-    """Write a backbone's features of a data set, a video, or a folder of videos and images."""
+    """Write a backbone's features for each frame.
+
+    BACKBONE is a name such as dinov2-small, timm:MODEL, a run's backbone folder or a checkpoint file.
+    SOURCE is a data set, a video, or a folder of videos and images.
+    """
     result = lemonkit.embed(**arguments)
     if as_json:
         printing.print_json(vars(result))

@@ -12,28 +12,39 @@ from lemonkit.cli import options, printing
 
 @click.command()
 @options.dataset
-@click.option("--images", metavar="DIR", help="Write the frames here, with a table of them.")
-@click.option("--videos", metavar="DIR", help="Write trimmed, masked videos here, each with LEMON's JSON.")
-@click.option("--dataset", "as_dataset", metavar="DIR", help="Write a data set here, which trains elsewhere.")
+@click.option("--images", metavar="DIR", help="Write the frames here as JPEGs, with a table that lists them.")
+@click.option("--videos", metavar="DIR", help="Write trimmed, masked videos here, with annotations in LEMON's format.")
+@click.option("--dataset", "as_dataset", metavar="DIR", help="Write a data set here, for training elsewhere.")
 @options.subset
-@click.option("--selected", is_flag=True, help="Only the frames that are selected for training.")
-@click.option("--frames", metavar="FILE", help="Only the frames that this table lists by video and time.")
+@click.option("--selected", is_flag=True, help="Export only the frames that are selected for training.")
+@click.option("--frames", metavar="FILE", help="Export only the frames that this table lists by video and time.")
 @click.option(
     "--clip-seconds",
     type=float,
     default=5.0,
     show_default=True,
-    help="With --selected or --frames, --videos writes clips that reach this far on each side of a frame.",
+    help="With --selected or --frames, --videos writes clips that extend this many seconds on each side of a frame.",
 )
-@click.option("--every", type=click.IntRange(1), default=3, show_default=True, help="Check every N-th video frame.")
-@click.option("--include-unmasked", is_flag=True, help="Also write videos that one of the filters has never seen.")
+@click.option(
+    "--every",
+    type=click.IntRange(1),
+    default=3,
+    show_default=True,
+    help="With --videos, the filters check one frame in this many.",
+)
+@click.option(
+    "--include-unmasked",
+    is_flag=True,
+    help="Also export videos that a filter has never run on. They may not be de-identified.",
+)
 @options.device
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
-    """Hand over a data set, or a part of it, with its record.
+    """Export a data set, or a part of it, for sharing.
 
-    Running it again updates the folder, and deletes what has since been rejected or withdrawn, or
-    no longer meets the conditions.
+    Give one or more of --images, --videos and --dataset. Each folder also gets a record, report.html,
+    of what curation removed. Running the command again updates the folder, and deletes what has since
+    been rejected or withdrawn, or no longer meets the conditions.
     """
     keep_freed_memory()
     exports = lemonkit.export(**arguments)

@@ -12,14 +12,15 @@ from lemonkit.cli import options, printing
 @click.command()
 @click.argument("source", type=click.Path())
 @click.option("--filter", "name", default="inside", show_default=True, metavar="NAME", help="The filter to fit.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Where the weights go.")
+@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="The file for the weights.")
 @options.recipe(reads="source")
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
-    """Fit a filter to your verdicts, or to labelled folders.
+    """Train a filter on your review decisions, or on labelled folders.
 
     SOURCE is a reviewed data set, or a folder that holds surgical/ and non-surgical/. With -o, the
-    result is a file for filter.NAME.weights. Without, the data set keeps it, and is curated again.
+    weights go to a file, which you give as the setting filter.NAME.weights. Without -o, the data set
+    stores the weights, and is curated again with them.
     """
     fitted = lemonkit.fit(**arguments)
     if as_json:

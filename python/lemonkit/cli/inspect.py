@@ -24,17 +24,17 @@ GROUPINGS: dict[str, Callable[["VideoInfo"], str]] = {
 
 @click.command()
 @options.inputs
-@click.option("--quick", is_flag=True, help="Believe the headers, and do not look for damage or stereo.")
+@click.option("--quick", is_flag=True, help="Trust the files' headers, and do not scan for damage or stereo.")
 @click.option(
     "--storyboards",
     type=click.Path(path_type=Path, file_okay=False),
     metavar="DIR",
-    help="Write 16 frames of each video here. They are not de-identified.",
+    help="Write a grid of 16 frames for each video here. They are not de-identified.",
 )
 @options.recipe(filters=True, trains=False)
 @options.as_json
 def command(inputs: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
-    """Say what an archive holds, and what curating it will cost.
+    """Summarise a video archive, and estimate the cost of curating it.
 
     INPUTS are videos, images, or folders of them. Nothing is downloaded.
     """

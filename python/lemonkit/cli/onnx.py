@@ -11,11 +11,15 @@ from lemonkit.cli import options, printing
 @click.command()
 @click.argument("backbone")
 @options.trained_heads(required=False)
-@options.output("Where model.onnx and its description go.", required=True)
+@options.output("The folder for model.onnx, and for output.json, which describes it.", required=True)
 @options.recipe()
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
-    """Export a backbone with its heads to ONNX, check it against PyTorch, and time it."""
+    """Export a backbone and its heads to ONNX.
+
+    BACKBONE is the backbone that the heads were trained on. The command checks the file's outputs
+    against PyTorch's, and measures its latency.
+    """
     result = lemonkit.export_onnx(**arguments)
     if as_json:
         printing.print_json(vars(result))

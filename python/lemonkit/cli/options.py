@@ -15,35 +15,70 @@ from lemonkit.plugins import KINDS
 Command = Callable[..., Any]
 # Options that are short for a recipe's key.
 SHORTHANDS: dict[str, tuple[str, dict[str, Any]]] = {
-    "backbone": ("pretrain.backbone", {"help": "A plugin's name, timm:MODEL, a backbone folder or a checkpoint file."}),
-    "augmentation": ("pretrain.augmentation", {"metavar": "NAME", "help": "The plugin that makes the views."}),
-    "objective": ("pretrain.objective", {"metavar": "NAME", "help": "The plugin that gives the loss."}),
+    "backbone": (
+        "pretrain.backbone",
+        {"help": "The backbone to start from: a name such as dinov2-small, timm:MODEL, a folder or a checkpoint file."},
+    ),
+    "augmentation": (
+        "pretrain.augmentation",
+        {"metavar": "NAME", "help": "How a frame's augmented views are made, such as multicrop or lemonfm."},
+    ),
+    "objective": (
+        "pretrain.objective",
+        {"metavar": "NAME", "help": "The pretraining method, such as dino, dinov2 or distillation."},
+    ),
     "teacher": (
         "objective.distillation.teacher",
-        {"metavar": "BACKBONE", "help": "The backbone to distil. It takes all that --backbone takes."},
+        {"metavar": "BACKBONE", "help": "The frozen teacher for distillation, in any form that --backbone takes."},
     ),
-    "steps": ("pretrain.steps", {"type": int, "help": "Training steps. By default they follow the data."}),
-    "batch-size": ("pretrain.batch_size", {"type": int, "help": "Frames a step, over all ranks."}),
-    "devices": ("pretrain.devices", {"type": int, "help": "Ranks to launch on this machine, one a GPU."}),
-    "head": ("evaluate.heads", {"multiple": True, "metavar": "NAME", "help": "A head to score with. May be repeated."}),
+    "steps": (
+        "pretrain.steps",
+        {"type": int, "help": "The number of training steps. By default, it depends on the number of frames."},
+    ),
+    "batch-size": (
+        "pretrain.batch_size",
+        {"type": int, "help": "Frames in one training step, in total over all GPUs."},
+    ),
+    "devices": (
+        "pretrain.devices",
+        {"type": int, "help": "Training processes to launch on this machine, one for each GPU."},
+    ),
+    "head": (
+        "evaluate.heads",
+        {
+            "multiple": True,
+            "metavar": "NAME",
+            "help": "A head to train and score, such as linear or knn. May be repeated.",
+        },
+    ),
     "label-fraction": (
         "evaluate.label_fraction",
         {"type": float, "help": "The fraction of the training labels to use."},
     ),
-    "finetune": ("evaluate.finetune", {"is_flag": True, "default": None, "help": "Train the backbone with the head."}),
-    "executor": ("execution.executor", {"type": click.Choice(["local", "ray"]), "help": "Where curation runs."}),
-    "workers": ("execution.workers", {"type": int, "help": "Videos to curate at once."}),
+    "finetune": (
+        "evaluate.finetune",
+        {"is_flag": True, "default": None, "help": "Fine-tune the backbone with each head, instead of freezing it."},
+    ),
+    "executor": (
+        "execution.executor",
+        {"type": click.Choice(["local", "ray"]), "help": "Curate on this machine, or on a Ray cluster."},
+    ),
+    "workers": ("execution.workers", {"type": int, "help": "How many videos to curate at once."}),
     "verify": (
         "execution.verify",
-        {"is_flag": True, "default": None, "help": "Check all stored files for damage."},
+        {"is_flag": True, "default": None, "help": "Read all the data set's stored files to check them for damage."},
     ),
-    "case-column": ("run.case_column", {"metavar": "NAME", "help": "The table's column that names the patients."}),
+    "case-column": ("run.case_column", {"metavar": "NAME", "help": "The column of --table that names the patients."}),
     "ignore-column": (
         "run.ignore_columns",
-        {"multiple": True, "metavar": "NAME", "help": "A column of the table that names no patient. May be repeated."},
+        {
+            "multiple": True,
+            "metavar": "NAME",
+            "help": "A column of --table that looks like a patient id, but is not one. May be repeated.",
+        },
     ),
-    "seed": ("seed", {"type": int, "help": "Decides every random choice."}),
-    "device": ("device", {"help": "auto (the default), cpu, cuda or cuda:N."}),
+    "seed": ("seed", {"type": int, "help": "The seed of every random choice."}),
+    "device": ("device", {"help": "Where the models run: auto (the default), cpu, cuda or cuda:N."}),
 }
 CURATION = ("case-column", "ignore-column", "executor", "workers", "verify")
 PRETRAINING = ("backbone", "augmentation", "objective", "teacher", "steps", "batch-size", "devices")
@@ -51,7 +86,7 @@ EVALUATION = ("head", "label-fraction", "finetune")
 
 inputs = click.argument("inputs", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
-dry_run = click.option("--dry-run", is_flag=True, help="List the stages and what is done, and change nothing.")
+dry_run = click.option("--dry-run", is_flag=True, help="List the stages and which are done, and change nothing.")
 _FOLDER: dict[str, Any] = {"type": click.Path(), "metavar": "DIR"}
 _BENCHMARK: dict[str, Any] = {"metavar": "NAME", "shell_complete": completion.components("benchmark")}
 dataset = click.argument("dataset", type=click.Path())
@@ -60,9 +95,11 @@ table = click.option(
     "--table",
     type=click.Path(),
     metavar="FILE",
-    help="CSV, Excel or JSON: the case, title, procedure or consent of files.",
+    help="A CSV, Excel or JSON table that gives each file's case (patient), title, procedure or consent.",
 )
-case_pattern = click.option("--case-pattern", metavar="REGEX", help="The part of a file's path that names its case.")
+case_pattern = click.option(
+    "--case-pattern", metavar="REGEX", help="A regular expression that finds the case (patient) in a file's path."
+)
 
 
 def output(text: str, **settings: Any) -> Callable[[Command], Command]:
@@ -72,35 +109,45 @@ def output(text: str, **settings: Any) -> Callable[[Command], Command]:
 
 def benchmark(command: Command) -> Command:
     """Add --benchmark and --data to a command."""
-    name = click.option("--benchmark", help="`lemon plugins` lists them.", **_BENCHMARK)
-    data = click.option("--data", **_FOLDER, help="The benchmark's folder, or its table.")
+    name = click.option("--benchmark", help="The benchmark to score on. `lemon plugins` lists them.", **_BENCHMARK)
+    data = click.option("--data", **_FOLDER, help="The folder or the table of the benchmark's labelled data.")
     return name(data(command))
 
 
 def trained_heads(required: bool) -> Callable[[Command], Command]:
     """Return the option --head that takes the folders of trained heads."""
-    text = "A folder under the refitted-heads/ or heads/ that `lemon evaluate -o` writes. May be repeated."
+    text = "A trained head's folder, which `lemon evaluate -o` writes under refitted-heads/ or heads/. May be repeated."
     return click.option("--head", "heads", multiple=True, required=required, **_FOLDER, help=text)
 
 
 def validation(command: Command) -> Command:
     """Add --validation and --validation-data to a command."""
-    name = click.option("--validation", help="A benchmark that chooses the best checkpoint.", **_BENCHMARK)
-    data = click.option("--validation-data", **_FOLDER, help="Its images and labels; never the test data.")
+    name = click.option("--validation", help="A benchmark whose score chooses the best checkpoint.", **_BENCHMARK)
+    data = click.option(
+        "--validation-data", **_FOLDER, help="The labelled data for --validation. Never give the test data."
+    )
     return name(data(command))
 
 
 def subset(command: Command) -> Command:
     """Add the options that choose the cases whose frames leave a data set."""
-    case = click.option("--case", "cases", metavar="CASE", multiple=True, help="Only this case. It can be repeated.")
+    case = click.option(
+        "--case",
+        "cases",
+        metavar="CASE",
+        multiple=True,
+        help="Use only this case (patient), by its name or one of its videos. May be repeated.",
+    )
     where = click.option(
         "--where",
         metavar="COLUMN=VALUE",
         multiple=True,
         callback=_parse_conditions,
-        help="Only files with this value in your table. Repeat it for more columns, or to allow more values.",
+        help="Use only files with this value in curation's --table. Repeat it for more columns, or for more values.",
     )
-    waive = click.option("--waive-consent", is_flag=True, help="Go on without filtering on a column of consent.")
+    waive = click.option(
+        "--waive-consent", is_flag=True, help="Continue although --where does not filter on the table's consent column."
+    )
     return case(where(waive(command)))
 
 
@@ -133,14 +180,15 @@ changes = click.option(
     "changes",
     multiple=True,
     metavar="KEY=VALUE",
-    help="Change a setting of the recipe.",
+    help="Change a setting of the recipe, as in curate.fps=2. May be repeated.",
     callback=lambda _context, _parameter, texts: dict(map(_parse_setting, texts)),
     shell_complete=completion.keys,
 )
 _recipe = click.option(
     "--recipe",
     metavar="NAME|FILE",
-    help="The settings to start from. By default adapt, and for curation those of an existing data set.",
+    help="The settings: a built-in recipe or a TOML file. By default adapt, with an existing data set's settings "
+    "for curation.",
     shell_complete=completion.recipes,
 )
 _filter = click.option(
@@ -148,7 +196,7 @@ _filter = click.option(
     "added_filters",
     multiple=True,
     metavar="NAME",
-    help="Add a filter. May be repeated.",
+    help="Add a curation filter to the recipe's. `lemon plugins` lists them. May be repeated.",
     shell_complete=completion.components("filter"),
 )
 

@@ -12,17 +12,18 @@ from lemonkit.cli import options, printing
 @click.command()
 @options.dataset
 @click.option("-n", type=int, required=True, help="How many frames to pick.")
-@options.output("Where images/ and labels.csv go. Earlier picks in it stay, with their labels.", required=True)
-@click.option("--head", metavar="DIR", help="Prefer the frames of which this trained head is unsure.")
-@click.option("--backbone", help="That head's backbone, if it cannot be found.")
+@options.output("The folder for images/ and labels.csv. Earlier picks in it stay, with their labels.", required=True)
+@click.option("--head", metavar="DIR", help="A trained head's folder. Frames on which it is uncertain are preferred.")
+@click.option("--backbone", help="The backbone that --head was trained on, if it is not found automatically.")
 @options.subset
-@click.option("--seed", default=0, show_default=True, help="Decides the random choices.")
+@click.option("--seed", default=0, show_default=True, help="The random seed.")
 @options.device
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
-    """Choose frames to label: varied, spread over cases, and usable.
+    """Choose frames of a data set to label.
 
-    Running it again picks further frames.
+    The frames are varied, spread over cases (patients), and clear enough to label. Running the command
+    again picks further frames.
     """
     picked = lemonkit.pick(**arguments)
     if as_json:

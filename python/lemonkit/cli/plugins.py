@@ -16,7 +16,10 @@ from lemonkit.plugins.registry import RegistryEntry
 @options.as_json
 @click.pass_context
 def command(context: click.Context, as_json: bool) -> None:
-    """List, inspect, check or create filters, backbones and other components."""
+    """List, inspect, check or create filters, backbones and other components.
+
+    With no subcommand, it lists all the installed components.
+    """
     for failure in registry().failures:
         click.echo(f"Warning: {failure}", err=True)
     if context.invoked_subcommand:
@@ -33,7 +36,10 @@ def command(context: click.Context, as_json: bool) -> None:
 @click.argument("name", shell_complete=completion.components(*KINDS))
 @options.as_json
 def show(name: str, as_json: bool) -> None:
-    """Give a component's package and options. NAME is a component's, KIND:NAME, or a package's."""
+    """Describe a component and its options.
+
+    NAME is a component's name, KIND:NAME such as head:linear, or a package's name for all its components.
+    """
     described = [vars(entry) | _details(entry) for entry in registry().matching(name)]
     if as_json:
         printing.print_json(described)
@@ -61,12 +67,12 @@ def _details(entry: RegistryEntry) -> dict[str, Any]:
 @command.command()
 @click.argument("names", nargs=-1, shell_complete=completion.components(*KINDS))
 @options.changes
-@click.option("--data", metavar="PATH", help="The data on which to check a benchmark or a reader.")
+@click.option("--data", metavar="PATH", help="The folder or file on which to check a benchmark or a reader.")
 @options.as_json
 def check(names: tuple[str, ...], changes: dict[str, Any], data: str | None, as_json: bool) -> None:
-    """Try components on small inputs, and say which break their contracts.
+    """Test that components meet the requirements of their base classes.
 
-    NAMES are of components or packages. By default, all are checked.
+    NAMES are names of components or packages. By default, all components are tested, on small inputs.
     """
     from lemonkit.plugins import contracts
 
@@ -96,8 +102,12 @@ def check(names: tuple[str, ...], changes: dict[str, Any], data: str | None, as_
 
 @command.command()
 @click.argument("name")
-@options.output("The package's folder; by default lemonkit-NAME.")
+@options.output("The folder for the new package. By default, lemonkit-NAME.")
 def new(name: str, output: Path | None) -> None:
-    """Write a plugin package with a filter, an augmentation, a backbone, an objective, a head and tests."""
+    """Create a plugin package from a template.
+
+    The package is called lemonkit-NAME. It has an example filter, augmentation, backbone, objective and
+    head, with tests.
+    """
     folder = click.format_filename(lemonkit.new_plugin(name, output))
     click.echo(f"Wrote {folder}. Its README.md says how to install, test and use it.")

@@ -12,9 +12,18 @@ from lemonkit.cli import options, printing
 @click.argument("backbone")
 @click.argument("source", type=click.Path())
 @options.trained_heads(required=True)
-@options.output("Where frames.csv, masks/ and overlay.mp4 go.", required=True)
-@click.option("--fps", type=float, help="Frames a second. By default that of a temporal head, or 1.")
-@click.option("--batch-size", default=1, show_default=True, help="More waits for more frames, and is faster on a GPU.")
+@options.output("The folder for frames.csv, masks/ and overlay.mp4.", required=True)
+@click.option(
+    "--fps",
+    type=float,
+    help="Frames to sample from each second of video. By default, a temporal head's training rate, or 1.",
+)
+@click.option(
+    "--batch-size",
+    default=1,
+    show_default=True,
+    help="Frames to process together. A larger batch adds latency, but is faster on a GPU.",
+)
 @click.option("--overlay/--no-overlay", default=True, help="Write a video with the predictions drawn on it.")
 @click.option(
     "--out-of-body-check/--no-out-of-body-check",
@@ -22,14 +31,15 @@ from lemonkit.cli import options, printing
     help="Mark the frames outside the body, predict nothing for them, and blank them in the overlay.",
 )
 @click.option(
-    "--onnx", is_flag=True, help="Convert the model first, and run it in ONNX Runtime. A ConvNet gets faster."
+    "--onnx", is_flag=True, help="Run the model in ONNX Runtime on the CPU, which is faster for a small ConvNet."
 )
 @options.recipe()
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Run trained heads over a video or a folder of images.
 
-    BACKBONE is the one that the heads were trained on. It runs once a frame, for all of them.
+    BACKBONE is the backbone that the heads were trained on. It runs once on each frame, for all the
+    heads. SOURCE is the video or the folder.
     """
     result = lemonkit.predict(**arguments)
     if as_json:

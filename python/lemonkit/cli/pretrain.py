@@ -12,15 +12,15 @@ from lemonkit.cli import options, printing
 
 @click.command()
 @options.dataset
-@options.output("The run's folder; the result is its backbone/.", required=True)
+@options.output("The folder for the run. The trained backbone goes in its subfolder backbone/.", required=True)
 @options.validation
 @options.recipe(*options.PRETRAINING, "head")
 @options.dry_run
 @options.as_json
 def command(dry_run: bool, as_json: bool, **arguments: Any) -> None:
-    """Train a backbone on a curated data set.
+    """Train a backbone on a curated data set, without labels.
 
-    --devices uses several GPUs of this machine. For several machines, launch it with torchrun.
+    --devices uses several GPUs of this machine. For several machines, launch the command with torchrun.
     """
     if dry_run:
         printing.print_stages(lemonkit.plan_pretraining(**arguments), as_json)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @click.group()
 def command() -> None:
-    """Look at a recipe before running it."""
+    """Show the settings of a recipe before you run it."""
 
 
 @command.command()
@@ -20,7 +20,10 @@ def command() -> None:
 @options.recipe(*options.CURATION, *options.PRETRAINING, *options.EVALUATION, filters=True)
 @options.as_json
 def show(recipe: "Recipe", as_json: bool) -> None:
-    """Print every setting that a run would use, as a recipe that can be saved and run."""
+    """Print every setting that a run would use.
+
+    Give a built-in recipe's name or a TOML file. The output is a recipe that you can save and pass to --recipe.
+    """
     explanation = recipe.explain_method()
     if explanation is not None:
         click.echo(explanation, err=True)

@@ -11,7 +11,7 @@ from lemonkit.cli import options, printing
 
 @click.command()
 @options.inputs
-@options.output("Where dataset/, backbone/ and report.html go.", required=True)
+@options.output("The folder for dataset/, backbone/ and report.html.", required=True)
 @options.benchmark
 @options.validation
 @options.table

@@ -10,17 +10,35 @@ from lemonkit.cli import options, printing
 
 @click.group()
 def command() -> None:
-    """Score predictions that are in files."""
+    """Score files of predictions from any model."""
 
 
 @command.command()
-@click.option("--truth", required=True, metavar="DIR", help="A file for each video, with columns Frame and Phase.")
-@click.option("--predicted", required=True, metavar="DIR", help="Files of the same names and form.")
-@click.option("--relaxed", is_flag=True, help="The 10 s protocol, for comparing with papers that use it.")
-@click.option("--fps", type=click.FloatRange(0, 1000, min_open=True), help="The rate at which frames are numbered.")
+@click.option(
+    "--truth",
+    required=True,
+    metavar="DIR",
+    help="The labels: a folder with a file for each video, which has the columns Frame and Phase.",
+)
+@click.option(
+    "--predicted",
+    required=True,
+    metavar="DIR",
+    help="The predictions: a folder of files with the same names and columns.",
+)
+@click.option(
+    "--relaxed",
+    is_flag=True,
+    help="Forgive some errors within 10 s of a phase boundary, to compare with papers that do.",
+)
+@click.option(
+    "--fps",
+    type=click.FloatRange(0, 1000, min_open=True),
+    help="The frame rate that the files' frame numbers refer to. By default, it is guessed.",
+)
 @options.as_json
 def phase(as_json: bool, **arguments: Any) -> None:
-    """Score surgical phases by video, in percent."""
+    """Score surgical phase predictions for each video, and print the averages in percent."""
     from lemonkit._io.progress import format_count
 
     result = lemonkit.score_phases(**arguments)

@@ -15,14 +15,17 @@ from lemonkit.cli import options, printing
     "--like",
     required=True,
     metavar="IMAGE|ID@SECONDS",
-    help="An image file, or a moment: a video's id or file, @ and a time.",
+    help="The example: an image file, or a video's id or file with a time, as in monday/a.mp4@2.",
 )
 @click.option("-n", default=20, show_default=True, help="How many frames to find.")
-@click.option("-o", "--output", metavar="FILE", help="Also write them as a table, which `export --frames` takes.")
+@click.option("-o", "--output", metavar="FILE", help="Also write the results as a table, for `lemon export --frames`.")
 @options.device
 @options.as_json
 def command(dataset: str, as_json: bool, **arguments: Any) -> None:
-    """Find frames that look like an image or a moment, spread over cases."""
+    """Find a data set's frames that look like an example.
+
+    The results are spread over cases (patients), and the most similar frame is first.
+    """
     from lemonkit.dataset import has_sources
 
     opened = lemonkit.open_dataset(dataset)

@@ -13,14 +13,19 @@ from lemonkit.cli import options, printing
 @options.dataset
 @click.argument("case", nargs=-1, required=True)
 @click.option(
-    "--runs", multiple=True, type=click.Path(exists=True), metavar="DIR", help="A further run. May be repeated."
+    "--runs",
+    multiple=True,
+    type=click.Path(exists=True),
+    metavar="DIR",
+    help="Also check this run, if the data set does not know of it. May be repeated.",
 )
-@click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
+@click.option("--dry-run", is_flag=True, help="List what would be deleted, and change nothing.")
 @options.as_json
 def command(dry_run: bool, as_json: bool, **arguments: Any) -> None:
-    """Remove a patient's frames for good, and list the runs that saw them.
+    """Permanently delete a patient from a data set.
 
-    CASE is a case's name, or the path or id of one of its videos. Several may be given.
+    CASE is a case's name, or the path or id of one of its videos. Several may be given. The command
+    also lists the runs that trained on the patient's frames.
     """
     withdrawal = lemonkit.withdraw(dry_run=dry_run, **arguments)
     if as_json:

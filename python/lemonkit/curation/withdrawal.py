@@ -38,11 +38,16 @@ from lemonkit.runs import continuations_of, delete_images_and_features, runs_of,
 
 @dataclass(frozen=True)
 class Withdrawal:
-    """What a withdrawal took out, and which runs have seen it.
+    """What `withdraw` has deleted from a data set, and which training runs are affected.
 
-    `frames` counts the kept frames of its `videos`, whose input `files` are not touched. `runs` have weights that were
-    trained on the case. `unsure_runs` continued from such weights, do not record what they were trained on, or have
-    moved. `related_cases` stay, though they had footage in common with it.
+    Attributes:
+        videos: The ids of the withdrawn videos.
+        frames: The number of kept frames in those videos.
+        runs: The folders of the runs whose weights were trained on the case.
+        unsure_runs: The runs that may have learnt from the case: they continued from such weights, do not record what
+            they were trained on, or have moved.
+        files: The source files of the withdrawn videos. These are not deleted.
+        related_cases: Other cases that share a file with the withdrawn case. They stay, but may be the same patient.
     """
 
     videos: list[str]

@@ -39,10 +39,15 @@ THUMBNAIL_SIZE = (160, 120)
 
 
 class Dataset:
-    """A curated data set: its tables, images and embeddings. `open_dataset` returns one.
+    """A curated data set, with its tables, images and embeddings. `open_dataset` returns one.
 
-    A *row* is a row of `frames`, and a *video number* is a row of `videos`. `fingerprint` is a key of the content, and
-    `recipe` records the options and the components that curated it.
+    A *row* is the index of a frame in the table `frames`, and a *video number* is the index of a video in `videos`.
+
+    Attributes:
+        path: The data set's folder.
+        fingerprint: A hash of the data set's content.
+        recipe: The options and the components with which it was curated.
+        review: The stored verdicts of its reviewers.
     """
 
     def __init__(self, path: Path, manifest: Manifest) -> None:
@@ -83,7 +88,7 @@ class Dataset:
 
     @property
     def has_consent_column(self) -> bool:
-        """Whether it was curated with a table that has a column of consent. A copy knows this, and not the values."""
+        """Whether it was curated with a table that has a consent column. The values are only in the private folder."""
         return bool(self._manifest.get("has_consent_column"))
 
     # Tables.
@@ -153,7 +158,7 @@ class Dataset:
 
     @cached_property
     def recordings(self) -> list[dict[int, float]]:
-        """The recordings that are in pieces. Each has, in order, its pieces' video numbers and the times they begin."""
+        """The recordings that were split into files. Each maps its pieces' video numbers, in order, to start times."""
         rows = self.videos.select(["video", "recording", "piece", "duration"]).to_pylist()
         number_of = {row["video"]: number for number, row in enumerate(rows)}
         recordings = [[number_of[video] for video in pieces] for pieces in recordings_in(rows)]
@@ -279,7 +284,10 @@ class Dataset:
         return TorchFrames(self.images(numbers), numbers, times, video_numbers, self._video_ids, cases, size, transform)
 
     def mask(self, video: int, time: float | None = None) -> NDArray[np.bool_]:
-        """Return the pixels of a video's sampled frames that the mask filters left: at a time, or else at any."""
+        """Return a video's mask, which is true at the pixels that the mask filters left visible.
+
+        With a `time`, it is the mask of the frame at that time. Without one, it is the union of the video's masks.
+        """
         masks = self.masks(video)
         return masks.union if time is None else masks.at(time)
 
@@ -361,7 +369,14 @@ def _row_numbers(rows: ArrayLike | slice, count: int) -> NDArray[np.intp]:
 
 
 def open_dataset(path: str | os.PathLike[str]) -> Dataset:
-    """Open what `lemon curate` wrote. Raises LemonError if it still holds what was rejected or withdrawn."""
+    """Open a curated data set, to read its tables, images and embeddings.
+
+    Args:
+        path: The folder that `curate` wrote.
+
+    Raises:
+        LemonError: If a review's verdicts are not yet applied, or the data set still holds a withdrawn video.
+    """
     dataset = open_as_stored(Path(path))
     if not dataset.is_current:
         manifest = load_manifest(dataset.path)

@@ -13,7 +13,12 @@ NOTE = "Synthetic footage: the demo drew these videos and their labels. The scor
 
 
 def run_demo(output: str | os.PathLike[str] = "demo", recipe: Recipe | None = None) -> Outcome:
-    """Render videos and labelled images into `output/synthetic`, then `run` on them."""
+    """Render synthetic videos and labelled images, and run the whole pipeline on them, as `run` does.
+
+    Args:
+        output: The folder for the results. The synthetic data goes in its subfolder `synthetic/`.
+        recipe: The settings, with the same default as in `run`.
+    """
     notice(NOTE)
     footage = Path(output) / "synthetic"
     with locked(Path(output)):

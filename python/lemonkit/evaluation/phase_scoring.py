@@ -44,10 +44,14 @@ UNNUMBERED = 10**13  # a first number that no file has, for phases that go by th
 
 
 class PhaseScores(BaseModel):
-    """The scores of phase predictions, by metric.
+    """The result of `score_phases`.
 
-    `spreads` are sample standard deviations: over videos for accuracy, and over phases for the others. One video, or
-    one phase, has none.
+    Attributes:
+        protocol: A description of the scoring: strict or relaxed, the set of phases, and how scores are averaged.
+        videos: The number of videos.
+        scores: Each metric's score, as a fraction, with its 95% interval.
+        spreads: Each metric's sample standard deviation, over videos for accuracy and over phases for the others. It is
+            None if there is only one video or phase.
     """
 
     protocol: str

@@ -160,15 +160,18 @@ class BenchmarkResult(BaseModel):
     """The scores of one or more backbones on one benchmark.
 
     Attributes:
-        protocol: How the backbone was used and the data was split.
-        groups: The number of test videos or cases, which the intervals resample.
+        benchmark: The benchmark's name.
+        protocol: A description of how the backbone was used and how the data was split.
+        groups: The number of test patients, videos or images that the bootstrap resamples.
         tested: The number of test images.
-        near_duplicates: How many test images are in each backbone's pretraining set, where that is known.
-        cases: The number of cases in all the labelled data, where they are known.
-        case_examples: The names of a few of them.
-        case_ids: The id that stored results give each case whose name may identify someone.
-        backbone_ids: The id that stored results give each backbone that was named by a path.
-        group_noun: What a group is: a "patient", a "video" or an "image". It is not stored.
+        near_duplicates: For each backbone, how many test images are near-duplicates of its pretraining frames, or None
+            if that is not known.
+        scores: The scores of every task, head and metric, with their 95% intervals.
+        cases: The number of cases (patients) in all the labelled data, or None if the cases are not known.
+        case_examples: The names of a few of those cases.
+        case_ids: Maps each case name that may identify someone to the id that replaces it in stored results.
+        backbone_ids: Maps each backbone that was given as a path to the id that replaces it in stored results.
+        group_noun: What `groups` counts: "patient", "video" or "image". It is not stored.
     """
 
     benchmark: str

@@ -13,7 +13,12 @@ MAX_NAME_LENGTH = 40
 
 
 def new_plugin(name: str, output: AnyPath | None = None) -> Path:
-    """Write the package lemonkit-NAME, by default into a folder of that name, and return the folder."""
+    """Create a plugin package from a template, with example components and tests, and return its folder.
+
+    Args:
+        name: The plugin's name, in letters, digits and hyphens. The package is called `lemonkit-NAME`.
+        output: The package's folder, which must not exist yet. By default, `lemonkit-NAME` in the working folder.
+    """
     name = name.lower().replace("_", "-").removeprefix("lemonkit-")
     if not VALID_NAME.fullmatch(name) or len(name) > MAX_NAME_LENGTH:
         rule = f"use up to {MAX_NAME_LENGTH} letters, digits and hyphens, a letter first"

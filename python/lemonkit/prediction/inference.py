@@ -35,15 +35,18 @@ OVERLAY_QUALITY = "-preset ultrafast -crf 23"  # the encoder shares the cores wi
 
 @dataclass(frozen=True)
 class Predicted:
-    """What `predict` wrote, and how fast.
-
-    Latency is the ms that the models take from a batch's decoded images to all its predictions. The first batch is left
-    out, and so are batches outside the body. If all are, it is None.
+    """The result of `predict`, with its speed.
 
     Attributes:
+        path: The output folder.
+        frames: The number of frames, including those outside the body.
+        batch_size: How many frames went through the model together.
+        median_latency: The median time, in ms, that the models took from a batch's decoded images to its predictions.
+            The first batch and batches outside the body do not count. It is None if all frames are outside the body.
+        latency_95th: The 95th percentile of the same times.
         outside: The number of frames that are outside the body, and so have no predictions.
-        frames_per_second: The rate from decoding to the finished files, without loading the models. Frames that an
-            interrupted command had predicted do not count. If it had predicted all, this is None.
+        frames_per_second: The rate from decoding to the finished files, not counting the loading of the models. Frames
+            that an earlier, interrupted call had predicted do not count. If it had predicted them all, this is None.
     """
 
     path: Path
@@ -57,7 +60,13 @@ class Predicted:
 
 @dataclass(frozen=True)
 class Embedded:
-    """What `embed` wrote: the folder, and the shape of its features."""
+    """The result of `embed`.
+
+    Attributes:
+        path: The output folder.
+        frames: The number of frames, which are the rows of `features.npy`.
+        dimensions: The length of each frame's feature vector.
+    """
 
     path: Path
     frames: int
@@ -77,16 +86,16 @@ def predict(
     out_of_body_check: bool = True,
     onnx: bool = False,
 ) -> Predicted:
-    """Run trained heads over a video or a folder of images.
+    """Run a backbone and its trained heads over a video or a folder of images, and write the predictions.
 
     Args:
-        backbone: The backbone that the heads were trained on.
+        backbone: The backbone that the heads were trained on, in any form that `evaluate` accepts.
         source: A video, an image, or a folder of images.
-        heads: The heads' folders, which `evaluate` writes under `heads/`.
+        heads: The heads' folders, which `evaluate` writes under `refitted-heads/` and `heads/`.
         output: The folder for `frames.csv`, `masks/` and `overlay.mp4`.
         recipe: The device, and the options of the backbone, the readers and the filter `inside-fast`.
-        fps: Frames a second. By default that of a temporal head, or 1.
-        batch_size: Frames that go through the model together.
+        fps: How many frames to sample from each second of video. By default, a temporal head's training rate, or 1.
+        batch_size: How many frames go through the model together.
         overlay: Whether to write a video with the predictions drawn on it.
         out_of_body_check: Whether frames outside the body are marked, get no predictions, and are blank in the overlay.
         onnx: Whether to convert the model first, and run it in ONNX Runtime, on the CPU.
@@ -134,14 +143,14 @@ def embed(
     *,
     fps: float = DEFAULT_FPS,
 ) -> Embedded:
-    """Write a backbone's features of some frames as `output/features.npy`, and where they are from as `frames.csv`.
+    """Compute a backbone's features for the frames of a data set, videos or images, and write them to a folder.
 
     Args:
-        backbone: The backbone.
-        source: A data set, whose kept frames are embedded, or a video, an image, or a folder of both.
-        output: The folder for the two files.
+        backbone: The backbone, in any form that `evaluate` accepts.
+        source: A data set, whose kept frames are embedded, or a video, an image, or a folder of videos and images.
+        output: The folder for `features.npy`, and for `frames.csv`, which says where each row of features is from.
         recipe: The device, and the options of the backbone and the readers.
-        fps: The rate at which videos are sampled.
+        fps: How many frames to sample from each second of video.
     """
     recipe = recipe or load_recipe()
     frames = frames_to_embed(Path(source), fps, recipe.readers())

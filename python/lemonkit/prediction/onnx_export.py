@@ -19,12 +19,13 @@ ONNX_FILE = "model.onnx"
 
 @dataclass(frozen=True)
 class Exported:
-    """The file that `export_onnx` wrote, and how it ran in ONNX Runtime.
+    """The result of `export_onnx`, with how the file ran in ONNX Runtime.
 
     Attributes:
-        difference: Its largest difference from PyTorch, relative to each output's largest value.
-        latency: The median ms that it takes on one image.
-        hardware: The processor and the number of threads that gave that latency.
+        path: The ONNX file.
+        difference: The largest difference between its outputs and PyTorch's, relative to each output's largest value.
+        latency: The median time for one image, in ms.
+        hardware: The processor and the number of threads with which that latency was measured.
     """
 
     path: Path
@@ -36,7 +37,14 @@ class Exported:
 def export_onnx(
     backbone: AnyPath | Backbone, heads: Sequence[AnyPath], output: AnyPath, recipe: Recipe | None = None
 ) -> Exported:
-    """Write `output/model.onnx`, check it against PyTorch, and measure its latency on the CPU."""
+    """Export a backbone and its heads as one ONNX file, check it against PyTorch, and measure its latency on the CPU.
+
+    Args:
+        backbone: The backbone, in any form that `evaluate` accepts.
+        heads: The folders of heads that `evaluate` trained on this backbone. With none, the model gives only features.
+        output: The folder for `model.onnx`, and for `output.json`, which describes its inputs, outputs and classes.
+        recipe: The options of the backbone. By default, `load_recipe()`.
+    """
     require_onnx()
     model = load_model(backbone, heads, recipe or load_recipe()).cpu()
     inputs, outputs = input_and_output_names(model)

@@ -45,16 +45,17 @@ def load_recipe(
     device: str | None = None,
     continuing: str | os.PathLike[str] | None = None,
 ) -> "Recipe":
-    """Load and check a recipe.
+    """Load a recipe, which holds all the settings of curation, pretraining and evaluation, and check it.
 
     Args:
-        recipe: The name of a built-in recipe, or a TOML file of what differs from the recipe that it `extends`,
-            by default `adapt`.
-        settings: Values by dotted key, such as "pretrain.steps". Wherever a component is named, an instance of it
-            may stand instead, and its class need not be installed.
-        filters: Names or instances of filters to add to the recipe's.
-        device: "auto", "cpu", "cuda" or "cuda:N".
-        continuing: A data set whose settings for curation come between the recipe and `settings`.
+        recipe: The name of a built-in recipe, or a TOML file. A file holds only the settings that differ from the
+            recipe that it `extends`, by default `adapt`.
+        settings: Values that override the recipe's, by dotted key, as in `{"pretrain.steps": 10}`. In place of a
+            component's name you may give an instance, whose class need not be installed.
+        filters: Filters to add to the recipe's, by name or as instances.
+        device: Where the models run: "auto", "cpu", "cuda" or "cuda:N".
+        continuing: The folder of an existing data set. Its stored curation settings override the recipe's, and
+            `settings` overrides both.
     """
     return _load(_whole_recipe, os.fspath(recipe), settings, filters, device, continuing)
 

@@ -23,9 +23,26 @@ CONTRACTS = (Reader, Filter, SelectionStrategy, Augmentation, Backbone, Objectiv
 
 
 class Recipe(CurationRecipe):
-    """Holds every setting of a run. Make one with `load_recipe`.
+    """All the settings of curation, pretraining and evaluation. Make one with `load_recipe`.
 
-    The fields that are named after a kind of component hold those components' options, by name.
+    Attributes:
+        device: Where the models run.
+        seed: The seed of every random choice.
+        run: The inputs besides the videos, such as the table of cases and the benchmark's data.
+        curate: How frames are sampled, filtered, stored and selected.
+        execution: Where curation runs, and in how many workers.
+        pretrain: The starting backbone, the method and the schedule of pretraining.
+        evaluate: The heads, metrics and other settings with which a backbone is scored.
+        finetune: The settings of fine-tuning, which apply if `evaluate.finetune` is true.
+        reader: The options of each reader, by its name.
+        filter: The options of each filter, by its name.
+        selection: The options of each selection strategy, by its name.
+        backbone: The options of each backbone plugin, such as `timm`, by its name.
+        augmentation: The options of each augmentation, by its name.
+        objective: The options of each objective, by its name.
+        head: The options of each head, by its name.
+        benchmark: The options of each benchmark, by its name.
+        metric: The options of each metric, by its name.
     """
 
     contracts: ClassVar[tuple[type[BaseComponent], ...]] = CONTRACTS

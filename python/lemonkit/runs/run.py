@@ -28,17 +28,18 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """One training in a run's folder, which need not have begun.
+    """One training in a run's output folder, as `pretrain` returns it. The training need not have begun.
 
     Attributes:
-        path: The run's folder.
-        recipe: All that decides the trained weights, besides the data.
-        backbone: The folder of the best checkpoint.
-        last: The folder of the final checkpoint.
+        path: The run's output folder, which may hold several trainings.
+        recipe: The settings that determine the trained weights.
+        backbone: The folder of the exported best checkpoint.
+        last: The folder of the exported final checkpoint.
         checkpoints: The folder of the checkpoint from which the training resumes.
-        tensorboard: The folder of its TensorBoard logs.
-        sheet: The contact sheet of its views.
-        output_cache: The folder of its frozen networks' outputs, which all of the run's trainings use.
+        tensorboard: The folder of the training's TensorBoard logs.
+        sheet: The contact sheet: an image file that shows some of the augmented views.
+        output_cache: The folder that caches the outputs of frozen networks, such as a teacher. All the run's trainings
+            share it.
     """
 
     def __init__(

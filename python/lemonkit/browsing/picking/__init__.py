@@ -24,11 +24,11 @@ MAX_FRAMES = 10_000
 
 @dataclass(frozen=True)
 class Picked:
-    """What `pick` has added to its folder.
+    """The frames that `pick` has added to its output folder.
 
     Attributes:
-        path: The folder.
-        table: Its table of labels, which has a row for each image of this and all earlier picks.
+        path: The output folder.
+        table: The file `labels.csv`, which has a row for each image of this pick and of earlier picks into the folder.
         frames: The `video`, `case`, `time` and `path` of each new image, the most useful first.
     """
 
@@ -50,18 +50,21 @@ def pick(
     seed: int = 0,
     device: str = "auto",
 ) -> Picked:
-    """Choose frames to label that are varied, spread over cases, usable, and unlike those that were picked before.
+    """Choose frames of a data set to label, and copy them to a folder.
+
+    The frames are varied, spread over cases (patients), clear enough to label, and unlike earlier picks.
 
     Args:
         dataset: A curated data set, or its folder.
         n: How many frames to pick.
-        output: The folder for `images/` and `labels.csv`. If it holds earlier picks, these are added.
-        head: A trained head's folder. Frames of which it is unsure are then preferred.
-        backbone: The backbone of that head, if the head cannot tell where it is.
-        cases: Only these cases, each by its name, or by the path or the id of one of its videos.
-        where: Only the files that have this value, or one of these, in each of these columns of the user's tables.
-        waive_consent: Pick although `where` leaves out a column that looks like consent.
-        seed: Decides the random choices.
+        output: The folder for `images/` and `labels.csv`. If it holds earlier picks, the new frames are added to them.
+        head: The folder of a trained head. Frames on which this head is uncertain are then preferred.
+        backbone: The backbone that `head` was trained on, if it cannot be found automatically.
+        cases: Pick only from these cases. Give each by its name, or by the path or id of one of its videos.
+        where: Pick only from files with these values in the table given to `curate`, as in `{"Consent": "yes"}`. A list
+            allows several values.
+        waive_consent: Pick even though that table has a consent column on which `where` does not filter.
+        seed: The random seed.
         device: Where the head and the filters run.
     """
     if not 1 <= n <= MAX_FRAMES:

@@ -21,10 +21,12 @@ _LOCAL_VIEWS_PER_COMPANION = 2
 
 
 class AugmentedDistillation(MultiCrop):
-    """Multi-crop, with one global and two local views of each of two companion frames.
+    """Multi-crop, with one global and two local views of each of two similar frames, the companions, as in LemonFM.
 
-    Companions are nearest neighbours from other cases, or else adjacent in time. A frame of another case qualifies if
-    its distance is below `reach` times that of the adjacent frame.
+    Companions are the frame's nearest neighbours from other cases (patients), or else frames that are adjacent in time.
+
+    `reach` limits the neighbours: their distance from the frame must be below `reach` times that of the adjacent frame.
+    `global_size`, `local_size`, `local_views`, `area_split` and `hue` mean the same as in `multicrop`.
     """
 
     companions: ClassVar[int] = 2

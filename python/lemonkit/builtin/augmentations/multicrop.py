@@ -16,10 +16,14 @@ MIN_CROP_AREA = 0.05  # as a fraction of the frame
 
 
 class MultiCrop(Augmentation):
-    """Random resized crops with flips, colour jitter, greyscale, blur and solarisation.
+    """Two global and several local random crops, with flips, colour jitter, greyscale, blur and solarisation.
 
-    Global crops cover from the fraction `area_split` of the frame to all of it, and local ones less than that.
-    `hue` is the strength of the hue jitter. An objective that uses one view gets a global crop with only a flip.
+    An objective that uses only one view gets a global crop with only a flip.
+
+    `global_size` and `local_size` are the sides of the global and the local views, in pixels.
+    `local_views` is the number of local views.
+    `area_split` is the fraction of the frame's area that global crops cover at least, and local crops at most.
+    `hue` is the strength of the hue jitter.
     """
 
     global_size: int = Field(224, ge=16, le=2048)

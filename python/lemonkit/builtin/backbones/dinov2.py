@@ -49,9 +49,9 @@ class DinoV2Base(_DinoV2):
 
 
 class DinoV2Fast(DinoV2Small):
-    """Runs DINOv2's ViT-S/14 on 84 pixels, and appends a colour histogram. It is curation's default embedder.
+    """Runs DINOv2's ViT-S/14 on images of 84 pixels, and appends a colour histogram. It is curation's default embedder.
 
-    DINOv2 learnt to ignore colour, which is what tells a wet drape from tissue.
+    The histogram is needed because DINOv2 learnt to ignore colour, and colour distinguishes a wet drape from tissue.
     """
 
     size = 84

@@ -61,7 +61,7 @@ class FileBackbone(Backbone):
     `mean` and `std` normalise the input's channels, on a scale of 0 to 1.
     `architecture` and `model_args` are timm's name and arguments for a network that is not recognised.
     `prefix` picks one of several networks in the file, such as `student.backbone`.
-    `pooling` makes a ViT's features its class "token" or the "avg" of its patch tokens.
+    `pooling` chooses a ViT's features: "token" for the class token, or "avg" for the mean of the patch tokens.
     """
 
     model: ModelPath

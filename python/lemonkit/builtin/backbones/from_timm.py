@@ -48,7 +48,7 @@ class TimmBackbone(Backbone):
     `model` is a name in timm's registry, `hf-hub:OWNER/NAME`, or `local-dir:FOLDER`.
     `size` is the side of the input, in pixels. By default it is that of a folder's config, and otherwise 224.
     `pretrained` loads the released weights. A folder's weights are always loaded.
-    `pooling` makes a ViT's features its class "token" or the "avg" of its patch tokens, in place of its usual ones.
+    `pooling` overrides a ViT's usual features: "token" for the class token, or "avg" for the mean of the patch tokens.
     """
 
     trial_options = MappingProxyType({"model": "test_vit", "pretrained": False})
@@ -201,8 +201,8 @@ class RandomBackbone(Backbone):
 
     `model` is a name in timm's registry.
     `size` is the side of the input, in pixels.
-    `pooling` makes a ViT's features its class "token" or the "avg" of its patch tokens, in place of its usual ones.
-    Two options apply to DINOv2's architectures alone. `dinov2_init` draws the weights as DINOv2's code does, and
+    `pooling` overrides a ViT's usual features: "token" for the class token, or "avg" for the mean of the patch tokens.
+    Two options apply only to DINOv2's architectures. `dinov2_init` initialises the weights as DINOv2's code does, and
     `swiglu` gives a smaller ViT the SwiGLU layers of ViT-g.
     """
 

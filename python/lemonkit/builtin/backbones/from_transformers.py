@@ -94,7 +94,7 @@ class TransformersBackbone(Backbone):
     `model` is the folder.
     `size` is the side of the input, in pixels, and `mean` and `std` normalise its channels. By default, all three are
     those of the folder's image processor.
-    `pooling` makes a ViT's features its class "token" or the "avg" of its patch tokens.
+    `pooling` chooses a ViT's features: "token" for the class token, or "avg" for the mean of the patch tokens.
     """
 
     model: ModelPath

@@ -16,7 +16,7 @@ from lemonkit.plugins import (
 
 
 class SavedBackbone(Backbone):
-    """Loads a run's backbone folder whose network is a plugin's. That plugin must still be installed.
+    """Loads a run's backbone folder, if a plugin built its network. That plugin must still be installed.
 
     `model` is the folder.
     """

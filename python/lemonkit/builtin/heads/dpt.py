@@ -13,7 +13,10 @@ UPSAMPLING_FACTORS = (4, 2, 1)  # of a ViT's first three maps; the deepest is do
 
 
 class Dpt(Head):
-    """Makes a pyramid of four feature maps from across the backbone, and fuses it from coarse to fine."""
+    """Segments with DPT's decoder, which fuses four feature maps from across the backbone, from coarse to fine.
+
+    `width` is the number of channels at each level of the decoder.
+    """
 
     width: int = Field(128, ge=4, le=1024)
     epochs: PositiveInt = 30

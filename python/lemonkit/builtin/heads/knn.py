@@ -11,7 +11,10 @@ from lemonkit.plugins import Features, Head, LabelMatrix, Predictor
 
 
 class NearestNeighbours(Head):
-    """Lets the `k` training images of highest cosine similarity vote, weighted by a softmax of that similarity."""
+    """Classifies an image by a vote of the `k` training images with the highest cosine similarity to it.
+
+    The votes are weighted by a softmax of the similarities, whose temperature is `temperature`.
+    """
 
     k: PositiveInt = 20
     temperature: PositiveFloat = 0.07

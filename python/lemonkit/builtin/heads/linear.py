@@ -31,10 +31,10 @@ MAX_ITERATIONS = 500
 
 
 class LinearProbe(Head):
-    """Logistic regression on standardised features, or for masks on the last feature map.
+    """A linear probe: logistic regression on standardised features, or for segmentation on the last feature map.
 
-    `c` is the inverse of the L2 penalty. Unless it is set, validation data chooses it, where there is some. `epochs`
-    and `learning_rate` are for masks.
+    `c` is the inverse of the L2 penalty in classification. Unless you set it, validation data chooses it, if there is
+    any. `epochs` and `learning_rate` apply only to segmentation.
     """
 
     epochs: PositiveInt = 30

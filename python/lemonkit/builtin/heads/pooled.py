@@ -45,10 +45,16 @@ WEIGHT_DROPOUT = 0.5
 
 
 class PooledPatches(Head):
-    """Classifies an image by the patches that best match each class, and each of `prototypes` typical patches.
+    """Classifies an image from its patch features, which suits small objects such as tools.
 
-    The whitening, the prototypes and the detectors are fitted on as many random training images as have `sample_gib` of
-    feature maps, the detectors for `steps` steps. The logistic regression, whose inverse L2 penalty is `c`, sees all.
+    It combines two classifiers on whitened patches. One is a linear detector for each class, averaged over its best
+    patches. The other is a logistic regression on the image's highest response to each of some k-means prototypes.
+
+    `prototypes` is the number of those prototypes.
+    `c` is the inverse L2 penalty of the logistic regression, which is fitted on all the training images.
+    `steps` is the number of steps for which the detectors are trained.
+    `sample_gib` limits, in GiB of feature maps, the random sample of training images on which the whitening, the
+    prototypes and the detectors are fitted.
     """
 
     prototypes: int = Field(512, ge=1, le=MAX_SAMPLED_PATCHES)

@@ -12,7 +12,12 @@ DROPOUT = 0.5
 
 
 class Tcn(Head):
-    """Recognises phases from a video's features in order. Each stage sees 2 ** (`layers` + 1) - 2 earlier frames."""
+    """Recognises surgical phases from a video's sequence of features, with a causal multi-stage temporal ConvNet.
+
+    `stages` is the number of stages. Each stage after the first refines the probabilities of the one before.
+    `layers` is the number of dilated convolutions in a stage, which sees `2 ** (layers + 1) - 2` earlier frames.
+    `channels` is the width of those convolutions.
+    """
 
     stages: int = Field(2, ge=1, le=8)
     layers: int = Field(8, ge=1, le=14)

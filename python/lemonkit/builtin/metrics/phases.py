@@ -120,25 +120,25 @@ class VideoF1(PerPhaseMetric):
 
 
 class RelaxedAccuracy(VideoAccuracy):
-    """Video accuracy under the relaxed protocol."""
+    """Video accuracy, in which some errors within 10 s of a phase boundary count as correct."""
 
     relaxed = True
 
 
 class RelaxedPrecision(VideoPrecision):
-    """Video precision under the relaxed protocol."""
+    """Video precision, in which some errors within 10 s of a phase boundary count as correct."""
 
     relaxed = True
 
 
 class RelaxedRecall(VideoRecall):
-    """Video recall under the relaxed protocol."""
+    """Video recall, in which some errors within 10 s of a phase boundary count as correct."""
 
     relaxed = True
 
 
 class RelaxedJaccard(VideoJaccard):
-    """The video Jaccard index under the relaxed protocol."""
+    """The video Jaccard index, in which some errors within 10 s of a phase boundary count as correct."""
 
     relaxed = True
 

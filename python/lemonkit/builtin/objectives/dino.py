@@ -31,16 +31,25 @@ _MIN_INFORMATION = 0.01
 
 
 class Dino(Objective):
-    """Self-distillation from an EMA teacher, for any backbone. The teacher is exported.
+    """Self-distillation from an EMA teacher (DINO), for any backbone. The teacher is exported.
 
-    `momentum` is the EMA's at the start, and rises to 1 on a cosine. `balancing` is the centering that keeps the
-    teacher from collapsing: by an EMA, which needs a teacher that changes slowly, or by Sinkhorn-Knopp.
-    `koleo` weighs the KoLeo regulariser. `anchor` weighs a term that holds the features near those of pretrained
-    starting weights, and is logged as `drift`. `temperature_warmup` is the fraction of the steps over which the
-    teacher's temperature moves to its final value, and `prototypes_held` the fraction for which the head's last layer
-    is frozen. Either may be a number of steps instead, as in `{ steps = 1250, at_most = 0.01 }`. `learn_gains` lets
-    each prototype's length learn. `teacher_drop_path` leaves the teacher in training mode, with the student's
-    stochastic depth.
+    The projection head is an MLP of width `hidden` that projects to `bottleneck` dimensions, followed by a layer with
+    `prototypes` outputs. `prototypes_held` is the fraction of the steps, at the start, for which that last layer is
+    frozen. `learn_gains` trains the length of each prototype, which is otherwise 1.
+
+    `student_temperature` and `teacher_temperature` are the softmax temperatures. If `final_teacher_temperature` is set,
+    the teacher's moves linearly to that value, over the fraction `temperature_warmup` of the steps. Both
+    `temperature_warmup` and `prototypes_held` also take a number of steps, as in `{ steps = 1250, at_most = 0.01 }`.
+
+    `momentum` is the initial momentum of the teacher's EMA, and rises to 1 on a cosine. `teacher_drop_path` leaves the
+    teacher in training mode, with the student's stochastic depth.
+
+    `balancing` chooses the centering that keeps the teacher from collapsing: "sinkhorn" for Sinkhorn-Knopp, or
+    "centring" for an EMA of the batch mean, which needs a teacher that changes slowly. `centre_momentum` is the
+    momentum of that EMA, and `warm_centre` starts it at the first batch's mean instead of at 0.
+
+    `koleo` is the weight of the KoLeo regulariser. `anchor` is the weight of a loss that keeps the features near those
+    of pretrained starting weights. That loss is logged as `drift`.
     """
 
     balancing: Literal["centring", "sinkhorn"] = "centring"

@@ -27,12 +27,16 @@ _Fraction = Annotated[float, Field(gt=0, le=1)]
 
 
 class DinoV2(Dino):
-    """DINO with iBOT's masked patches and KoLeo, for plain ViTs. It has all of DINO's options.
+    """DINO with iBOT's masked patches and KoLeo, for plain ViTs.
 
-    `masked_share` is the fraction of the student's global views that are masked, and `mask_extent` the range of their
-    masking ratios. `ibot` weighs the patch-level loss, and `separate_head` gives it a separate projection head, whose
-    bottleneck is `patch_bottleneck` if that is set. `mask_token_as_input` trains the mask token like the class token,
-    at the first layer's rate and with weight decay, and not like a head's bias.
+    It has all the options that `lemon plugins show dino` explains, and these:
+
+    `masked_share` is the fraction of the student's global views that are masked.
+    `mask_extent` is the range of their masking ratios.
+    `ibot` is the weight of the patch-level loss.
+    `separate_head` gives that loss a separate projection head, whose bottleneck is `patch_bottleneck` if that is set.
+    `mask_token_as_input` trains the mask token like the class token, at the first layer's learning rate and with weight
+    decay. Otherwise it trains like a head's bias.
     """
 
     final_teacher_temperature: PositiveFloat | None = 0.07

@@ -23,7 +23,7 @@ MAX_PIXELS = 100_000_000
 
 
 class DicomVideoReader(VideoReader):
-    """Reads the MPEG-2, H.264 or HEVC stream of a DICOM file where it lies, in one fragment or in many."""
+    """Reads the MPEG-2, H.264 or HEVC stream of a DICOM file in place, whether it is in one fragment or in many."""
 
     is_fallback = False
 
@@ -50,10 +50,9 @@ class DicomVideoReader(VideoReader):
 
 
 class DicomFrameReader(Reader):
-    """Reads a DICOM file of one image as a still, and one of several frames as a video, through pydicom.
+    """Reads a DICOM file with pydicom: as a still image if it has one frame, and as a video if it has several.
 
-    Options:
-        fps: The frames a second of a file whose tags do not give them.
+    `fps` is the frame rate to assume if the file's tags give none.
     """
 
     fps: float = Field(1.0, gt=0)

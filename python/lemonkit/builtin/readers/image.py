@@ -7,7 +7,7 @@ from lemonkit.plugins import IMAGE_SUFFIXES, MediaInfo, Reader, RGBImage, image_
 
 
 class ImageReader(Reader):
-    """Reads an image file as upright 8-bit RGB. It is known by its extension, and decoded by its content."""
+    """Reads an image file as upright 8-bit RGB. It accepts a file by its extension, and decodes it by its content."""
 
     def accepts(self, path: Path) -> bool:
         """Accept the extensions of image formats."""

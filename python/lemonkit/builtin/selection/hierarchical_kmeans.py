@@ -9,14 +9,13 @@ from lemonkit.plugins import CandidateFrames, LemonError, Selection, SelectionSt
 
 
 class HierarchicalKMeans(SelectionStrategy):
-    """Clusters the frames in levels, then divides the count evenly among the clusters, from the top level down.
+    """Clusters the frames in levels, then samples evenly among the clusters, from the top level down.
 
     Rare scenes therefore make up more of the selection than of the footage.
 
-    Attributes:
-        levels: The number of clusters at each level, finest first. By default they follow the number of frames.
-        pick: Whether a cluster of the finest level gives random frames, or those closest to its centroid.
-        iterations: The most iterations of each k-means.
+    `levels` lists the number of clusters at each level, finest first. By default it depends on the number of frames.
+    `pick` says which frames to take from a cluster of the finest level: "random", or the "closest" to its centroid.
+    `iterations` is the maximum number of iterations of each k-means.
     """
 
     levels: list[PositiveInt] | None = None

@@ -31,14 +31,14 @@ ExportItem = Mapping[int, VideoRow]
 
 @dataclass(frozen=True)
 class Export:
-    """What an export holds.
+    """One folder that `export` has written.
 
     Attributes:
-        path: Its folder.
+        path: The folder.
         videos: The number of videos in it.
-        frames: The number of their frames.
-        skipped: Why each video that could not be written was left out, by id.
-        removed: The number of videos of an earlier export that are no longer in it.
+        frames: The total number of frames in it.
+        skipped: The videos that could not be written, as a reason for each video id.
+        removed: The number of videos that an earlier export wrote to this folder, and that are no longer in it.
     """
 
     path: Path
@@ -49,7 +49,7 @@ class Export:
 
     @property
     def record(self) -> Path:
-        """The page that says what was removed from its cases."""
+        """The path of the HTML page that says what curation removed from the exported cases."""
         return self.path / REPORT_FILE
 
 

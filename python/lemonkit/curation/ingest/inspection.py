@@ -43,9 +43,14 @@ class InspectedFile:
 
 @dataclass(frozen=True)
 class Inspection:
-    """What an archive holds.
+    """What `inspect` has found in an archive.
 
-    `hours` and the estimate leave out copies, as curation does. A `quick` inspection has not searched for damage.
+    Attributes:
+        files: What was found for each file: its size, its codec and duration, any damage, or why it is unreadable.
+        hours: The total length of the videos. Copies of a file count once, as in curation.
+        quick: Whether the inspection trusted the headers, and so did not look for damage or stereo.
+        estimate: The sampled `frames`, the `seconds` and the `bytes` of disk that curation would take if it kept every
+            frame. Copies count once. It is None if no file can be decoded.
     """
 
     files: list[InspectedFile]

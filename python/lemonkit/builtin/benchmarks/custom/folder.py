@@ -33,9 +33,9 @@ class _ClassifiedImage:
 
 
 class FolderBenchmark(CustomBenchmark):
-    """Classifies your images, from `CLASS/IMAGE` or `CLASS/CASE/IMAGE`, or those under train/, valid/ and test/.
+    """Classifies your images, laid out as `CLASS/IMAGE` or `CLASS/CASE/IMAGE`, optionally in train/, valid/ and test/.
 
-    `folds` is the number of cross-validation folds, each of which keeps a case (a patient) on one side.
+    `folds` is the number of cross-validation folds. No case (patient) is in both a fold's training and test sets.
     `case_pattern` is a regular expression that finds the case in a path. Without it, cases are guessed.
     `given_split` uses the split that comes with the data. If it is false, all images are pooled and made into folds.
     """

@@ -72,14 +72,14 @@ class _BrightnessCounts(NamedTuple):
 class MasksBenchmark(AnnotatedBenchmark):
     """Segments your images, from images/ and masks/. Black is the background, and each other colour is a class.
 
-    In place of masks/ it reads the polygons and painted regions that CVAT or Label Studio has exported, or COCO's.
+    In place of masks/, it reads the polygons and painted regions in an export of CVAT or Label Studio, or a COCO file.
 
-    `folds` is the number of cross-validation folds, each of which keeps a case (a patient) on one side.
+    `folds` is the number of cross-validation folds. No case (patient) is in both a fold's training and test sets.
     `case_pattern` is a regular expression that finds the case in a path. Without it, cases are guessed.
     `given_split` uses the split that comes with the data. If it is false, all images are pooled and made into folds.
-    `ignore` lists the grey levels or palette indices that are not scored. By default, that is 255 beside a class 1.
-    `mask_orientation` says whether masks were drawn on the "stored" pixels of an image that its EXIF turns, or on the
-    "upright" image. By default, their shapes tell.
+    `ignore` lists the grey levels or palette indices that are not scored. By default, 255 is ignored if 1 is a class.
+    `mask_orientation` is for images with an EXIF rotation. It says whether their masks were drawn on the "stored"
+    pixels or on the "upright" image. By default, this is inferred from the masks' shapes.
     `images` is the folder of an export's images, if they are not beside it.
     `empty_labels` says whether an export's image without a region is "negative", or "unlabelled" and left out.
     """

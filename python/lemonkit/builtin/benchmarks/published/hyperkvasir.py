@@ -24,7 +24,7 @@ FOLDS_HEADINGS = {"file-name": ("filename",), "split-index": ("splitindex",), "c
 class HyperKvasirLandmarks(PublishedBenchmark):
     """Classifies six anatomical landmarks of the upper and lower gastrointestinal tract.
 
-    HyperKvasir is by Borgli et al. (Simula). The split is Sanderson and Matuszewski's, which knows no patients.
+    HyperKvasir is by Borgli et al. (Simula). The split is Sanderson and Matuszewski's, and is not by patient.
     """
 
     def read(self, folder: Path, search: DataSearch) -> LabelledImages:

@@ -24,7 +24,7 @@ class KvasirSeg(PublishedBenchmark):
     """Segments polyps in 1,000 colonoscopy images.
 
     Kvasir-SEG is by Jha et al. (Simula), and a gastroenterologist checked its masks. The split is Sanderson and
-    Matuszewski's, which knows no patients.
+    Matuszewski's, and is not by patient.
     """
 
     def read(self, folder: Path, search: DataSearch) -> LabelledImages:

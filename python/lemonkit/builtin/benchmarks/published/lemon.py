@@ -38,7 +38,8 @@ class LemonVideos(PublishedBenchmark):
     video's features are the mean of its frames', weighted by typicality.
 
     `fps` is the rate at which frames are sampled.
-    `neighbours` is how many of its nearest frames decide a frame's typicality. The paper gives no number.
+    `neighbours` sets a frame's typicality, which is the inverse of its mean cosine distance to this many nearest frames
+    of the same video. The paper gives no number.
     """
 
     fps: float = Field(1.0, gt=0, le=120)

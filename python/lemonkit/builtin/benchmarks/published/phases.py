@@ -62,7 +62,7 @@ class _ToolFile:
 class Cholec80(PublishedBenchmark):
     """Recognises seven surgical phases and seven tools in 80 cholecystectomies.
 
-    Cholec80 is by Twinanda et al. (CAMMA). Both its release of videos and that of frames can be read.
+    Cholec80 is by Twinanda et al. (CAMMA). The data may be its videos or its extracted frames.
 
     `split` gives the numbers of training, validation and test videos, which are taken in order.
     `relaxed` adds the scores that forgive errors within 10 s of a phase's boundary.

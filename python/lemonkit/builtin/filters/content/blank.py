@@ -13,10 +13,9 @@ class Blank(FrameFilter):
     """Rejects black and featureless frames.
 
     A frame's score is the spread of its pixel values, from the 5th to the 95th percentile, in the colour channel where
-    that is widest. A red-out has shading, and stays well above the default.
+    that is widest. A red-out, where the lens touches tissue, still has shading, and scores well above the default.
 
-    Options:
-        least_spread: The minimum spread of a kept frame, in grey levels.
+    `least_spread` is the minimum spread of a kept frame, in grey levels.
     """
 
     thresholds = frozenset({"least_spread"})

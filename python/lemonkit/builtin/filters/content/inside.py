@@ -17,14 +17,14 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
 
     A frame's score is the probability that it shows a body's inside. Skin and gloves seen through a scope can pass for
     tissue, but they come next to frames that do not. So each out-of-body span grows by hysteresis, and then by a
-    margin. A single doubtful frame in the middle of a video is no span: a scope cannot leave and return so quickly.
+    margin. A single borderline frame in the middle of a video is rejected, but begins no span, since a scope cannot
+    leave and return so quickly.
 
-    Options:
-        weights: A file from `lemon fit`, to use in place of the classifier that ships.
-        threshold: The score under which a frame is out of the body.
-        clear: The score under which even a single frame begins a span.
-        sure: The upper threshold of the hysteresis. A span grows over adjacent frames that score under it.
-        margin: The seconds on each side of a span that are rejected too.
+    `weights` is a file from `lemon fit`, to use in place of the built-in classifier.
+    `threshold` is the score under which a frame counts as out of body.
+    `clear` is the score under which even a single frame begins a span.
+    `sure` is the upper threshold of the hysteresis: a span grows over adjacent frames that score under it.
+    `margin` is the number of seconds on each side of a span that are rejected too.
     """
 
     shipped_name = "frames"

@@ -34,12 +34,11 @@ INPUT_SIDE = 160
 class InsideFast(FrameFilter):
     """Rejects out-of-body frames as `inside` does, by a logistic regression on MobileNetV4-Conv-S.
 
-    It runs that network itself, so it works with any embedder. It takes whole screens as well as cropped frames.
+    It runs that network itself, so it works with any embedder. It takes uncropped screens as well as cropped frames.
 
-    Options:
-        threshold: The score under which a frame is out of the body.
-        sure: The upper threshold of the hysteresis. A span grows over adjacent frames that score under it.
-        margin: The seconds on each side of a span that are rejected too.
+    `threshold` is the probability of being inside the body under which a frame counts as out of body.
+    `sure` is the upper threshold of the hysteresis: an out-of-body span grows over adjacent frames that score under it.
+    `margin` is the number of seconds on each side of a span that are rejected too.
     """
 
     shipped: ClassVar[Path] = SHIPPED_FOLDER / "mobilenet-frames.json"

@@ -133,14 +133,12 @@ class _ResNetFilter(Filter):
 class ResNetFrames(_ResNetFilter, FrameFilter):
     """Rejects the frames that LEMON's ResNet-18 frame classifier finds non-surgical.
 
-    It sees whole frames, neither masked nor cropped, as LEMON's did.
+    As in LEMON, the classifier sees whole frames, neither masked nor cropped.
 
-    Options:
-        weights: A checkpoint, or a folder of checkpoints whose logits are averaged.
-        size: The side, in pixels, of the square to which a frame is resized.
-        threshold: The probability from which a frame counts as surgical.
-        epochs: The number of epochs of `lemon fit`.
-        learning_rate: The initial learning rate of `lemon fit`.
+    `weights` is a checkpoint, or a folder of checkpoints whose logits are averaged.
+    `size` is the side, in pixels, of the square to which a frame is resized.
+    `threshold` is the minimum probability at which a frame counts as surgical.
+    `epochs` and the initial `learning_rate` apply to training with `lemon fit`.
     """
 
     mean = (0.4299694, 0.29676908, 0.27707579)
@@ -163,14 +161,13 @@ class ResNetFrames(_ResNetFilter, FrameFilter):
 class ResNetStoryboard(_ResNetFilter, VideoFilter):
     """Rejects a video that LEMON's ResNet-18 storyboard classifier finds non-surgical.
 
-    It sees the 16 tiles as one image. `lemon fit` takes videos, or images of their storyboards.
+    The classifier sees the video's storyboard, a grid of 16 frames, as one image. `lemon fit` trains it on videos, or
+    on images of their storyboards.
 
-    Options:
-        weights: A checkpoint, or a folder of checkpoints whose logits are averaged.
-        size: The side, in pixels, of the square to which a storyboard is resized.
-        threshold: The probability from which a video counts as surgical.
-        epochs: The number of epochs of `lemon fit`.
-        learning_rate: The initial learning rate of `lemon fit`.
+    `weights` is a checkpoint, or a folder of checkpoints whose logits are averaged.
+    `size` is the side, in pixels, of the square to which a storyboard is resized.
+    `threshold` is the minimum probability at which a video counts as surgical.
+    `epochs` and the initial `learning_rate` apply to training with `lemon fit`.
     """
 
     mean = (0.44476654, 0.35751768, 0.34613244)

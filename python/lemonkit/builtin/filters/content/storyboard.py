@@ -15,15 +15,14 @@ MAX_EXAMPLES = 16  # skimming stops at so many
 
 
 class Storyboard(OutOfBodyFilter, VideoFilter):
-    """Rejects a video if too few of the 16 tiles of its storyboard show a body's inside.
+    """Rejects a video if too few of its storyboard's frames, 16 frames that span the video, show a body's inside.
 
-    The out-of-body classifier scores each tile, and the video's score is the highest.
+    The out-of-body classifier scores each of these frames, and the video's score is the highest.
 
-    Options:
-        weights: A file from `lemon fit`, to use in place of the classifier that ships.
-        threshold: The probability from which a frame counts as inside.
-        least_share: The minimum fraction of the tiles that are inside. At 0, one frame anywhere is enough.
-        skim_interval: The seconds between the further frames that are tried in a long video with few tiles inside.
+    `weights` is a file from `lemon fit`, to use in place of the built-in classifier.
+    `threshold` is the minimum probability at which a frame counts as inside.
+    `least_share` is the minimum fraction of the 16 frames that must be inside. At 0, one frame anywhere is enough.
+    `skim_interval` is the number of seconds between further frames that are tried, if a long video has few inside.
     """
 
     shipped_name = "storyboard"

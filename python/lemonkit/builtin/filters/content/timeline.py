@@ -11,12 +11,9 @@ from lemonkit.plugins import FilterReason, Reasons, TimelineFilter, shows_surger
 
 
 class Trim(TimelineFilter):
-    """Rejects the frames before the first and after the last run of surgical frames.
+    """Rejects the frames before the first and after the last run of consecutive surgical frames.
 
-    A video with no such run is not trimmed.
-
-    Options:
-        seconds: The minimum length of a run.
+    `seconds` is the minimum length of such a run. A video with no such run is not trimmed.
     """
 
     seconds: float = Field(3.0, gt=0)
@@ -37,8 +34,7 @@ class Trim(TimelineFilter):
 class SurgicalFraction(TimelineFilter):
     """Rejects a video with too many non-surgical frames between its first and its last surgical frame.
 
-    Options:
-        most_other: The maximum fraction of those frames that may be non-surgical.
+    `most_other` is the maximum fraction of those frames that may be non-surgical.
     """
 
     most_other: float = Field(0.1, ge=0, le=1)

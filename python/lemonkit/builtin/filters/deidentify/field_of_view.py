@@ -23,11 +23,10 @@ MAX_FLAT_RANGE = 1
 class FieldOfView(MaskFilter):
     """Crops frames to the scope's field of view, and blacks out the border around it.
 
-    The field of view is the convex hull of the largest region that is lit and changes over time. Where the scene goes
-    on past that hull, as with a parked scope, the still part of the scene belongs to it too.
+    The field of view is the convex hull of the largest region that is lit and changes over time. If the scene extends
+    beyond that hull, as it does when the scope is held still, the motionless part of the scene is included too.
 
-    Options:
-        black_level: The grey level up to which a pixel counts as unlit.
+    `black_level` is the grey level up to which a pixel counts as unlit.
     """
 
     black_level: int = Field(28, ge=0, le=255)

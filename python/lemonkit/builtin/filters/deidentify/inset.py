@@ -35,12 +35,12 @@ MARGIN_CELLS = 0.6
 class Inset(RegionFilter):
     """Blacks out pop-ups and picture-in-picture insets, frame by frame.
 
-    A rectangle is found by its edges, whatever it holds. A small network finds a face or a room in any other shape.
+    Rectangles are found by their edges, whatever they show. A small network finds faces and rooms in other shapes.
 
-    Options:
-        linger: The radius of temporal dilation. An inset that stays in place also covers so many frames on each side.
-        contrast: The minimum step across a rectangle's edge, in grey levels.
-        threshold: The probability that the network must give a small inset. At 1, only rectangles are found.
+    `linger` is the radius of temporal dilation: an inset that stays in place is also masked in this many frames on each
+    side.
+    `contrast` is the minimum difference in grey level across a rectangle's edge.
+    `threshold` is the probability that the network must give a small inset. At 1, only rectangles are found.
     """
 
     lingers_only_in_place = True
@@ -104,9 +104,8 @@ class Inset(RegionFilter):
 class Panel(MaskFilter):
     """Blacks out rectangles that stay in place throughout a video, such as insets and status bars.
 
-    Options:
-        contrast: The minimum step across a rectangle's edge, in grey levels. It is lower than for `inset`, because
-            the edge must be there in half of the example frames.
+    `contrast` is the minimum difference in grey level across a rectangle's edge. It is lower than for `inset`, because
+    the edge must also be present in half of the frames that are examined.
     """
 
     contrast: float = Field(6.0, gt=0, le=255)

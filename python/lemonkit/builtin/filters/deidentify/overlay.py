@@ -17,11 +17,10 @@ MIN_EDGE_PIXELS = 16  # in a line of text
 class StaticOverlay(MaskFilter):
     """Blacks out text and logos that stay in place throughout a video.
 
-    They are the sharp strokes that stay on the same pixels while the view changes. A video whose view hardly changes
-    is left to the `text` and `inset` filters, as a still image is.
+    It finds the sharp strokes that stay on the same pixels while the view changes. A still image, or a video whose view
+    hardly changes, is left to the `text` and `inset` filters.
 
-    Options:
-        contrast: The minimum step across a stroke's edge, in grey levels.
+    `contrast` is the minimum difference in grey level across a stroke's edge.
     """
 
     contrast: float = Field(48.0, gt=0, le=255)

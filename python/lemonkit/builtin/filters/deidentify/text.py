@@ -31,11 +31,12 @@ TILTED_END_MARGIN = 0.3  # beyond a tilted line there is often an instrument
 
 
 class Text(RegionFilter):
-    """Blacks out burned-in text in any script, frame by frame, as a small network finds it.
+    """Blacks out burned-in text in any script, which a small network finds frame by frame.
 
-    Options:
-        linger: The radius of temporal dilation. A line that stays in place also covers so many frames on each side.
-        threshold: A line reaches as far as the network gives it this probability.
+    `linger` is the radius of temporal dilation: a line of text that stays in place is also masked in this many frames
+    on each side.
+    `threshold` sets the extent of a detected line: it covers the adjoining pixels with at least this probability of
+    being text. A lower value masks more.
     """
 
     lingers_only_in_place = True

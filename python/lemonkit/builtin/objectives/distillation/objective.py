@@ -30,12 +30,15 @@ WORD_PENALTY = 1.0  # higher, since each frame is only one row of this regressio
 
 
 class Distillation(Objective):
-    """Teaches a student a frozen teacher's patch tokens. Any backbone can teach any other.
+    """Trains the backbone, as a student, to predict a frozen teacher's patch tokens. Any backbone can teach any other.
 
-    `teacher` takes all that `--backbone` takes. `visible` is the fraction of a view that the student sees: a crop, or
-    for a ViT with frozen lower blocks, some of its patches. `dimensions` is the number of the teacher's principal
-    components that are kept. `words` is the number of visual words, and `word_weight` weighs their loss against that
-    of the tokens.
+    `teacher` is the frozen backbone, in any form that `--backbone` accepts.
+    `visible` is the fraction of a view that the student sees: a crop, or some patches if it is a ViT with frozen lower
+    blocks.
+    `dimensions` is the number of principal components to which the teacher's tokens are reduced.
+    `words` is the number of visual words (k-means centroids of those tokens), whose presence the student's pooled
+    features must predict.
+    `word_weight` is the weight of that loss, relative to the loss on the tokens.
     """
 
     view_count = 1
