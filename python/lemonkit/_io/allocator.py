@@ -1,4 +1,4 @@
-"""Tunes how this process manages memory, for commands that make and drop many frames."""
+"""Tunes how this process manages memory, for commands that make and drop many frames and activations."""
 
 import ctypes
 import gc
@@ -11,9 +11,9 @@ _MMAP_THRESHOLD = -3
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse the memory of a frame, and Python look less often for cycles among new objects.
+    """Have glibc reuse the memory of a frame or a tensor, and Python look less often for cycles among new objects.
 
-    Otherwise each page of a frame faults anew, and the collector slows the import of torch.
+    Otherwise each of its pages faults anew, and the collector slows the import of torch.
     """
     gc.set_threshold(100_000)
     if platform.libc_ver()[0] != "glibc":

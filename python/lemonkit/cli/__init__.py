@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from lemonkit._io.allocator import keep_freed_memory
 from lemonkit.errors import LemonError
 from lemonkit.plugins import registry
 
@@ -98,6 +99,7 @@ def run() -> None:
                 sys.stderr.flush()
                 os._exit(0)
 
+    keep_freed_memory()
     try:
         main(prog_name="lemon")
     except SystemExit as end:

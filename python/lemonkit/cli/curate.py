@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 import lemonkit
-from lemonkit._io.allocator import keep_freed_memory
 from lemonkit.cli import options, printing
 
 
@@ -27,7 +26,6 @@ def command(inputs: tuple[Path, ...], dry_run: bool, as_json: bool, **arguments:
     if dry_run:
         printing.print_stages(lemonkit.plan_curation(inputs, **arguments), as_json)
         return
-    keep_freed_memory()
     dataset = lemonkit.curate(inputs, **arguments)
     if as_json:
         printing.print_json(printing.dataset_summary(dataset))

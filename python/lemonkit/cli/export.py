@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 import lemonkit
-from lemonkit._io.allocator import keep_freed_memory
 from lemonkit._io.progress import format_count
 from lemonkit.cli import options, printing
 
@@ -46,7 +45,6 @@ def command(as_json: bool, **arguments: Any) -> None:
     of what curation removed. Running the command again updates the folder, and deletes what has since
     been rejected or withdrawn, or no longer meets the conditions.
     """
-    keep_freed_memory()
     exports = lemonkit.export(**arguments)
     if as_json:
         printing.print_json([vars(export) | {"record": export.record} for export in exports])

@@ -34,13 +34,16 @@ def choose_rows(
     cases = case_of_video[dataset.video_numbers]
     earlier = earlier[dataset.column("kept").to_numpy()[earlier]]
     is_open = _without_near_duplicates(dataset, is_allowed, earlier)
+    is_checked = np.zeros_like(is_open)  # checking a frame decodes it, and pools overlap
     picked = earlier
     with progress_bar("Picking", count) as bar:
         while is_open.any() and (missing := count + len(earlier) - len(picked)):
             drawn = _draw_over_cases(np.flatnonzero(is_open), cases, rng)
-            pool = drawn[usable(dataset, drawn)]
+            unchecked = drawn[~is_checked[drawn]]
+            is_open[unchecked] = usable(dataset, unchecked)
+            is_checked[unchecked] = True
+            pool = drawn[is_open[drawn]]
             chosen = _choose_in_pool(dataset, pool, picked, cases, min(missing, PICKS_PER_ROUND), rng, uncertainty)
-            is_open[np.setdiff1d(drawn, pool)] = False
             is_open[chosen] = False
             picked = np.concatenate([picked, chosen])
             bar.advance(len(chosen))
