@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --n
 # For planting names in many scripts. Pillow shapes them with FriBiDi.
 FONTS := fonts-dejavu-core fonts-freefont-ttf fonts-liberation fonts-wqy-microhei libfribidi0
 
-.PHONY: setup demo lint test test-fast bench wheel installs gpu-bundle gpu-check lock
+.PHONY: setup demo docs lint test test-fast bench wheel installs gpu-bundle gpu-check lock
 
 setup:
 	@scripts/install-system-packages $(PYTHON)
@@ -21,6 +21,12 @@ setup:
 demo: setup
 	$(BIN)/lemon demo
 
+# Any warning is an error, so a broken link fails this.
+docs: setup
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs --doctree-dir target/doctrees . dist/manual
+	cp dist/manual/README.html dist/manual/index.html
+	@echo "The manual is in dist/manual/index.html."
+
 lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -31,7 +37,7 @@ lint: setup
 	env cargo clippy --locked --all-targets -- --deny warnings
 	env cargo clippy --locked --package lemon_core --no-default-features -- --deny warnings
 
-test: lint
+test: lint docs
 	@scripts/install-system-packages $(PYTHON) chromium tesseract-ocr $(FONTS)
 	env cargo test --locked --workspace --exclude lemon_core
 	$(PYTEST)
@@ -48,6 +54,7 @@ bench: setup
 	$(BIN)/python benchmarks/training_step.py
 
 wheel: setup
+	@scripts/install-system-packages $(PYTHON) libdav1d-dev nasm zlib1g-dev
 	$(BIN)/python scripts/build_wheel.py
 
 installs: wheel

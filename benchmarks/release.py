@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from common import INPUTS
@@ -20,3 +21,9 @@ def release_command() -> list[str | Path]:
         subprocess.run(["tar", "--extract"], input=archive.stdout, cwd=checkout, check=True)
         subprocess.run(["make", "setup", f"PYTHON={sys.executable}"], cwd=checkout, stdout=sys.stderr, check=True)
     return [lemon]
+
+
+def curate_with_release(inputs: Sequence[Path], dataset: Path) -> None:
+    """Write a data set of format 2 with the release. Only its files matter, so no filter or real embedder runs."""
+    quick = ["--set", "curate.filters=[]", "--set", "curate.embedder=random:test_convnext"]
+    subprocess.run([*release_command(), "curate", *inputs, "-o", dataset, *quick], capture_output=True, check=True)

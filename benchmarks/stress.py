@@ -1,179 +1,145 @@
-"""Runs `lemon run` on the test videos and on ten times as much, or kills it at random moments and resumes it.
+"""Times every command on a small and a large input, and measures its peak memory.
 
-python benchmarks/stress.py sizes [OPTIONS OF lemon run]
-python benchmarks/stress.py kills
+python benchmarks/stress.py [--sizes small large] [--keep DIR]
+
+The videos are those of stress_archive.py, on which nothing was tuned. Training takes ten steps at both sizes, and the
+commands that take a backbone get a small ConvNet, so that a network's time does not hide the rest.
 """
 
 import argparse
-import itertools
-import json
-import random
+import shlex
 import subprocess
 import tempfile
-import time
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from common import INPUTS, print_header, print_row, real_data
-from lemonkit.runs.layout import BEST_FOLDER, LAST_FOLDER, TRAININGS_FOLDER
-from usage import LEMON, measure_lemon
+import lemonkit
+from common import print_header, print_row, real_data
+from release import curate_with_release
+from stress_archive import make_archive
+from usage import ResourceUsage, measure_lemon
 
-
-class Transcoding(NamedTuple):
-    """One way to copy a video. `effect` is an ffmpeg filter, so that the copies are not all near-duplicates."""
-
-    suffix: str
-    fps: float
-    scale: float
-    effect: str
-    codec: str
-
-    def ffmpeg_options(self) -> list[str]:
-        """Return the options for one output of ffmpeg."""
-        size = f"2*trunc(iw*sar*{self.scale}/2):2*trunc(ih*{self.scale}/2)"
-        return ["-an", "-vf", f"fps={self.fps},scale={size},setsar=1,{self.effect}", *self.codec.split()]
+BACKBONE = "timm:convnext_atto.d2_in1k"
+TRAINING = "--objective dino --steps 10"
+GRID = f"""
+benchmarks = {{ table = "labelled/tools.csv" }}
+baseline = {{ head = "knn" }}
+grid = {{ backbone = "{BACKBONE}", head = ["knn", "linear"], label_fraction = [0.5, 1] }}
+"""
 
 
-X264 = "-c:v libx264 -preset ultrafast -crf 24"
-TRANSCODINGS = [
-    Transcoding("mp4", 30, 1.0, "null", f"{X264} -g 60"),
-    Transcoding("mkv", 10, 0.75, "hflip", X264),
-    Transcoding("mov", 12, 0.5, "vflip", f"{X264} -bf 2"),
-    Transcoding("ts", 15, 0.6, "hflip,vflip", X264),
-    Transcoding("avi", 8, 0.8, "hue=h=12", "-c:v mpeg4 -q:v 4"),
-    Transcoding("mpg", 25, 0.5, "hflip,hue=h=-12", "-c:v mpeg2video -q:v 4"),
-    Transcoding("wmv", 6, 0.7, "eq=gamma=1.3", "-c:v wmv2 -q:v 4"),
-    Transcoding("webm", 5, 0.5, "eq=gamma=0.8", "-c:v libvpx -deadline realtime -cpu-used 16 -b:v 600k"),
-    Transcoding("avi", 2, 1.0, "crop=iw*0.8:ih*0.8", "-c:v mjpeg -q:v 4"),
-    Transcoding("m4v", 7.5, 0.9, "transpose", X264),
-]
-KILLS = 20
-VIDEOS_OF_KILLED_RUNS = ("hysterectomy_b-2", "polyp_mpeg1-4")
-SHORT_TRAINING = (
-    "--backbone random:test_convnext --steps 40 --batch-size 4 --set backbone.random.size=48"
-    " --set pretrain.checkpoint_minutes=0.01 --set augmentation.multicrop.global_size=48"
-)
+@dataclass(frozen=True)
+class Size:
+    """How much of each input the commands get.
 
-
-def make_archive() -> Path:
-    """Return a folder with ten transcoded copies of each test video, in which every eleventh file is damaged."""
-    folder = INPUTS / "archive"
-    if folder.exists():
-        return folder
-    unfinished = INPUTS / "archive.partial"
-    unfinished.mkdir(parents=True, exist_ok=True)
-    for video in sorted(real_data().glob("videos/*/*")):
-        command: list[str | Path] = ["ffmpeg", "-v", "fatal", "-y", "-i", video]
-        for number, transcoding in enumerate(TRANSCODINGS):
-            command += [*transcoding.ffmpeg_options(), unfinished / f"{video.stem}-{number}.{transcoding.suffix}"]
-        subprocess.run(command, check=True)
-    for number, file in enumerate(sorted(unfinished.iterdir())[5::11]):
-        file.write_bytes(damage(file.read_bytes(), number))
-    return unfinished.rename(folder)
-
-
-def damage(content: bytes, number: int) -> bytes:
-    """Return a file's content with a hole of zeros, truncated, or replaced by noise, in turn by `number`."""
-    third = len(content) // 3
-    if number % 3 == 0:
-        hole = third // 4
-        return content[:third] + bytes(hole) + content[third + hole :]
-    if number % 3 == 1:
-        return content[: 2 * third]
-    return random.Random(number).randbytes(third)
-
-
-def measure_sizes(options: Sequence[str], scratch: Path) -> None:
-    """Print the time and memory of whole runs on the archive and on the test videos."""
-    inputs = {"ten times": make_archive(), "normal": real_data() / "videos"}
-    results_file = scratch / "results.json"
-    print_header("Footage", "Files", "Set aside", "Sampled", "Selected", "Minutes", "CPU minutes", "Peak memory, GB")
-    for name, videos in inputs.items():
-        with results_file.open("w") as results:
-            usage = measure_lemon(["run", videos, "-o", scratch / name, "--json", *options], stdout=results)
-        dataset = json.loads(results_file.read_text())["dataset"]
-        unreadable = [file for file in dataset["files"] if file["error"]]
-        counts = [len(dataset["files"]), len(unreadable), dataset["sampled"], dataset["selected"]]
-        costs = [f"{usage.seconds / 60:.1f}", f"{usage.cpu_seconds / 60:.1f}", f"{usage.peak_bytes / 1e9:.2f}"]
-        print_row([name, *counts, *costs])
-
-
-def short_run_command(output: Path) -> list[str | Path]:
-    """Return the `lemon run` that is killed: two short clips, and a tiny backbone."""
-    videos = [file for file in sorted(make_archive().iterdir()) if file.stem in VIDEOS_OF_KILLED_RUNS]
-    return [*LEMON, "run", *videos, "-o", output, *SHORT_TRAINING.split()]
-
-
-def time_short_run(output: Path, kill_after: float | None = None) -> float | None:
-    """Return the seconds of a run, or None if it was killed. Both times count from the end of its imports."""
-    process = subprocess.Popen(short_run_command(output), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while process.poll() is None and not output.exists():
-        time.sleep(0.01)
-    start = time.monotonic()
-    try:
-        exit_status = process.wait(kill_after)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.wait()
-        return None
-    assert exit_status == 0
-    return time.monotonic() - start
-
-
-def stage_reached(output: Path) -> str:
-    """Name the stage that a killed run was in, by the files that it has left."""
-    if (output / "report.html").exists():
-        return "ending"
-    if (output / BEST_FOLDER).exists():
-        return "evaluating"
-    if (output / TRAININGS_FOLDER).exists():
-        return "training"
-    return "curating"
-
-
-def folder_contents(folder: Path) -> dict[Path, bytes]:
-    """Return each file's bytes by its relative path, but for a data set's records of runs, which name their folders."""
-    files = [file for file in folder.rglob("*") if file.is_file() and file.parent.name != "runs"]
-    return {file.relative_to(folder): file.read_bytes() for file in files}
-
-
-def measure_kills(scratch: Path) -> None:
-    """Kill and resume fresh runs, and print whether each ends as an uninterrupted one does.
-
-    A run's length is cut into as many intervals as there are trials, and each trial draws its moment from one of them.
+    Attributes:
+        stride: They get every so many of the videos, the labelled images and the files of phases.
+        count: The number of frames to find and to pick.
+        fps: The rate at which one video is predicted on.
     """
-    uninterrupted = scratch / "whole"
-    run_seconds = time_short_run(uninterrupted)
-    assert run_seconds is not None
-    rng = random.Random(0)
-    print_header("Killed at, s", "While", "Same data set", "Same weights")
-    for trial in range(KILLS):
-        for attempt in itertools.count():
-            output = scratch / f"{trial}-{attempt}"
-            moment = (trial + rng.random()) / KILLS * run_seconds
-            seconds = time_short_run(output, kill_after=moment)
-            if seconds is None:
-                break
-            run_seconds = seconds  # it ended first, so the machine has become faster
-        stage = stage_reached(output)
-        subprocess.run(short_run_command(output), capture_output=True, check=True)
-        same_dataset = folder_contents(output / "dataset") == folder_contents(uninterrupted / "dataset")
-        same_weights = folder_contents(output / LAST_FOLDER) == folder_contents(uninterrupted / LAST_FOLDER)
-        print_row([f"{moment:.1f}", stage, same_dataset, same_weights])
+
+    stride: int
+    count: int
+    fps: int
+
+
+# The small stride shares no factor with the archive's ten formats or its eleven steps of damage.
+SIZES = {"small": Size(stride=13, count=3, fps=1), "large": Size(stride=1, count=30, fps=25)}
+
+
+def link_files(files: list[Path], source: Path, destination: Path) -> None:
+    """Link files that lie under `source` to the same places under `destination`."""
+    for file in files:
+        link = destination / file.relative_to(source)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(file.resolve())
+
+
+def lay_out_inputs(folder: Path, size: Size) -> None:
+    """Put the inputs of one size into a folder, under the names that `commands` uses."""
+    data = real_data()
+    sources = {
+        "videos": make_archive(),
+        "examples/inside": data / "frames/inside",
+        "examples/outside": data / "frames/outside",
+        "phases/truth": data / "annotations/cholec80-tmrnet/truth",
+        "phases/predicted": data / "annotations/cholec80-tmrnet/predicted",
+    }
+    for name, source in sources.items():
+        files = sorted(file for file in source.rglob("*") if file.is_file())
+        link_files(files[:: size.stride], source, folder / name)
+
+    tools = data / "m2cai16-tools"
+    link_files(list(tools.glob("*/*.jpg")), tools, folder / "labelled")
+    header, *rows = (tools / "tools.csv").read_text().splitlines()
+    (folder / "labelled/tools.csv").write_text("\n".join([header, *rows[:: size.stride]]))
+    (folder / "grid.toml").write_text(GRID)
+    (folder / "case.mp4").symlink_to(make_archive().resolve() / "cholec18-0.mp4")
+    curate_with_release([folder / "videos"], folder / "format-2")
+
+
+def commands(folder: Path, size: Size) -> Iterator[tuple[str, str]]:
+    """Yield each row's title and command. A command may need the results of those before it."""
+    yield "`inspect`", "inspect videos"
+    yield "`curate`", "curate videos -o out/dataset"
+    yield "`curate`, with nothing to do", "curate videos -o out/dataset"
+    yield "`pretrain`", f"pretrain out/dataset -o out {TRAINING}"
+    yield "`run`, after those two", f"run videos -o out {TRAINING}"
+    yield "`review --apply`", "review out/dataset --apply"
+
+    dataset = lemonkit.open_dataset(folder / "out/dataset")
+    [frame] = dataset.frames.take(dataset.rows("selected")[:1]).to_pylist()
+    yield "`search`", f"search out/dataset --like {frame['video']}@{frame['time']} -n {size.count} -o found.csv"
+    yield "`pick`", f"pick out/dataset -n {10 * size.count} -o to-label"
+    yield "`export --images`", "export out/dataset --images frames"
+    yield "`export --dataset`", "export out/dataset --dataset shared"
+    yield "`export --videos`, of the frames found", "export out/dataset --videos clips --frames found.csv"
+    yield "`embed`", f"embed {BACKBONE} out/dataset -o features"
+    yield "`withdraw`", f"withdraw out/dataset {frame['video']}"
+    yield "`migrate`", "migrate format-2"
+    yield "`fit`", "fit examples -o inside.json"
+
+    head = "scores/refitted-heads/table/label-linear"
+    yield "`evaluate`", f"evaluate {BACKBONE} --benchmark table --data labelled/tools.csv -o scores"
+    yield "`ablate`", "ablate grid.toml -o ablation"
+    yield "`predict`", f"predict {BACKBONE} case.mp4 --head {head} --fps {size.fps} -o predicted"
+    yield "`onnx`", f"onnx {BACKBONE} --head {head} -o exported"
+    yield "`score phase`", "score phase --truth phases/truth --predicted phases/predicted"
+    yield "`recipe show`", "recipe show adapt"
+    yield "`plugins`", "plugins"
+
+
+def describe(usage: ResourceUsage) -> str:
+    """Return the time and the peak memory of a command as text."""
+    return f"{usage.seconds:.1f} s, {usage.peak_bytes / 1e9:.1f} GB"
+
+
+def measure_size(folder: Path, size: Size) -> dict[str, ResourceUsage]:
+    """Run all commands in a new folder, and return what each used. Their output goes to its file `log`."""
+    lay_out_inputs(folder, size)
+    usages = {}
+    with (folder / "log").open("w") as log:
+        for title, command in commands(folder, size):
+            usages[title] = measure_lemon(shlex.split(command), cwd=folder, stdout=log, stderr=subprocess.STDOUT)
+            print(f"{folder.name}: {title}: {describe(usages[title])}", flush=True)
+    return usages
 
 
 def main() -> None:
-    """Print the table of one of the two tests."""
+    """Print the table of all commands."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("test", choices=["sizes", "kills"])
-    parser.add_argument("options", nargs=argparse.REMAINDER, help="of `lemon run`, for sizes")
-    arguments = parser.parse_args()
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this folder, and leave the outputs there")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if arguments.test == "kills":
-            measure_kills(Path(scratch))
-        else:
-            measure_sizes(arguments.options, Path(scratch))
+        root = options.keep or Path(scratch)
+        columns = [measure_size(root / name, SIZES[name]) for name in options.sizes]
+
+    print_header("Command", *options.sizes)
+    for title in columns[0]:
+        usages = [column[title] for column in columns]
+        print_row([title, *map(describe, usages)])
 
 
 if __name__ == "__main__":

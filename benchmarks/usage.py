@@ -23,12 +23,12 @@ class ResourceUsage:
     peak_bytes: int
 
 
-def measure_lemon(arguments: Sequence[str | Path], **streams: Any) -> ResourceUsage:
-    """Run a `lemon` command to its end, and return what it used. `streams` are Popen's `stdout` and `stderr`."""
+def measure_lemon(arguments: Sequence[str | Path], **process_options: Any) -> ResourceUsage:
+    """Run a `lemon` command to its end, and return what it used. `process_options` go to Popen."""
     peak_bytes = 0
     cpu_seconds_by_pid: dict[int, float] = {}
     start = time.monotonic()
-    command = psutil.Popen([*LEMON, *arguments], **streams)
+    command = psutil.Popen([*LEMON, *arguments], **process_options)
     while command.poll() is None:
         with suppress(psutil.Error):  # a process may end while it is being read
             processes = [command, *command.children(recursive=True)]
@@ -36,8 +36,8 @@ def measure_lemon(arguments: Sequence[str | Path], **streams: Any) -> ResourceUs
             for process in processes:
                 times = process.cpu_times()
                 cpu_seconds_by_pid[process.pid] = times.user + times.system
-        time.sleep(0.25)
-    assert command.returncode == 0
+        time.sleep(0.1)
+    assert command.returncode == 0, f"lemon {arguments[0]} failed"
     return ResourceUsage(time.monotonic() - start, sum(cpu_seconds_by_pid.values()), peak_bytes)
 
 

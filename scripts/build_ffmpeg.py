@@ -35,7 +35,7 @@ OPTIONS = """
     --enable-shared --disable-static --disable-debug --disable-doc --disable-programs
     --disable-autodetect --disable-network --disable-everything --disable-avdevice --disable-avfilter
     --disable-swresample --enable-parsers --enable-bsfs --enable-zlib --enable-libdav1d
-""".split()
+"""
 # MPEG-TS and -PS do not describe their sound. Without its decoder, FFmpeg reads seconds of a file to find out.
 SOUND_DECODERS = ["aac", "ac3", "mp2", "mp3"]
 # A demuxer's name in configure's options, where it differs from the name of its format.
@@ -76,7 +76,7 @@ def demuxers() -> list[str]:
 def configure_command(source: Path) -> list[str]:
     """Return the command that configures the build."""
     decoders = ",".join([*video_decoders(source), *SOUND_DECODERS])
-    return ["./configure", *OPTIONS, f"--enable-decoder={decoders}", f"--enable-demuxer={','.join(demuxers())}"]
+    return ["./configure", *OPTIONS.split(), f"--enable-decoder={decoders}", f"--enable-demuxer={','.join(demuxers())}"]
 
 
 def build_ffmpeg() -> None:

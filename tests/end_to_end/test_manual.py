@@ -1,5 +1,7 @@
 """Runs the manual's commands and snippets, page by page, on synthetic files and with tiny networks."""
 
+import itertools
+import json
 import re
 import shlex
 import shutil
@@ -12,14 +14,14 @@ from PIL import Image
 
 import lemonkit
 import miniatures
-from commands import QUICK_EVALUATION, as_options, lemon, tiny
+from commands import QUICK_EVALUATION, as_options, error_of, lemon, tiny
 from lemonkit.ablation.grid import read_comparisons
 from lemonkit.cli import main
 from lemonkit.dataset import Verdict
 from lemonkit.demo.footage import inside, write_video
 from lemonkit.recipes import loading, merge
+from manual import ROOT, TUTORIALS, blocks_of, commands_in
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("plugins/*/README.md"))]
 SMALL = QUICK_EVALUATION | tiny({"filter.resnet-frames": {"size": 32, "epochs": 1}}, steps=2)
 SMALL |= {"finetune.least_steps": 2, "head.dpt.epochs": 1, "head.tcn.epochs": 2, "head.linear.epochs": 1}
@@ -30,14 +32,6 @@ ONLY_PARSED = re.compile(
     r"--devices 8|\.pth|evaluate dinov2 |collect|yolo|llm|example|executor ray|--workers"
     r"|lemon review|lemon demo|studies/|m2cai16-tools|benchmarks/|ablation$"
 )
-
-
-def blocks_of(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def links_of(page):
-    return re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text())
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +93,27 @@ def parse(arguments):
     command.make_context("lemon", arguments)
 
 
+def follow(page):
+    """Save the files that a page shows, and run its commands and snippets in the working folder."""
+    for kind, text in reversed(blocks_of(page)):
+        if kind == "toml":
+            (file := Path("grid.toml" if "baseline" in text else "mine.toml")).write_text(text)
+            assert read_comparisons(file, "cpu") if file.stem == "grid" else lemonkit.load_recipe(file)
+        elif kind == "csv":
+            Path("cases.csv").write_text(text)
+    for kind, text in blocks_of(page):
+        if kind == "python":
+            exec(compile(text, page.name, "exec"), {"__name__": "__main__"})
+        for arguments, fails in commands_in(text.replace("-n 100", "-n 12")) if kind == "sh" else []:
+            if ONLY_PARSED.search(shlex.join(["lemon", *arguments])):
+                parse(arguments)
+            elif fails:
+                assert error_of(*arguments).strip() in page.read_text()
+            else:
+                lemon(*arguments)
+                label_picks()
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("small_recipes")
 @pytest.mark.parametrize(
@@ -110,34 +125,35 @@ def test_a_page_can_be_followed(page, stage, tmp_path, monkeypatch):
     Path("videos").symlink_to(stage / "videos")  # the data set knows them there
     if page.stem == "labelling":  # two rounds of picks need more frames
         lemon("curate", "-o", "dataset", "--set", "curate.fps=5", "--set", "curate.select.duplicate_threshold=1")
-    for kind, text in reversed(blocks_of(page)):
-        if kind == "toml":
-            (file := Path("grid.toml" if "baseline" in text else "mine.toml")).write_text(text)
-            assert read_comparisons(file, "cpu") if file.stem == "grid" else lemonkit.load_recipe(file)
-        elif kind == "csv":
-            Path("cases.csv").write_text(text)
-    for kind, text in blocks_of(page):
-        if kind == "python":
-            exec(compile(text, page.name, "exec"), {"__name__": "__main__"})
-        for line in re.findall(r"^lemon .*", text.replace("\\\n", ""), re.MULTILINE) if kind == "sh" else []:
-            arguments = shlex.split(line.replace("-n 100", "-n 12"), comments=True)
-            if ONLY_PARSED.search(shlex.join(arguments)):
-                parse(arguments[1:])
-            else:
-                lemon(*arguments[1:])
-                label_picks()
+    follow(page)
 
 
-def test_snippets_and_links_are_found():
-    assert [kind for kind, _ in blocks_of(ROOT / "README.md")] == ["sh", "python"]
-    assert ("docs/privacy.md", "") in links_of(ROOT / "README.md")
+@pytest.mark.slow
+def test_the_hand_over_tutorial_can_be_followed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("demo/synthetic/videos").mkdir(parents=True)
+    for name, organ in ("laparoscopy_1", "liver"), ("laparoscopy_2", "fat"), ("colonoscopy", "bowel"):
+        write_video(Path(f"demo/synthetic/videos/{name}.mp4"), [(4, inside(organ, 2))])
+    follow(TUTORIALS / "hand-over.md")
+    [exported] = json.loads(Path("hand-over/export.json").read_text())["videos"]
+    sources = lemonkit.open_dataset("archive").sources.to_pylist()
+    assert [source["case"] for source in sources if source["video"] == exported] == ["1041"]
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_somewhere(page):
-    for file, anchor in links_of(page):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target
+@pytest.mark.slow
+@pytest.mark.usefixtures("small_recipes")
+def test_the_real_time_tutorial_can_be_followed(stage, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name in "videos", "case.mp4":
+        Path(name).symlink_to(stage / name)
+    rows = ["path,labels,case,split"]
+    for number, (subset, tool) in enumerate(itertools.product(["train", "train", "val", "test"], ["Hook", "Grasper"])):
+        miniatures.save(Path(f"labelled/{subset}/{number}.png"), miniatures.image_of(number % 2))
+        rows.append(f"{subset}/{number}.png,{tool},v{number // 2},{subset}")
+    Path("labelled/tools.csv").write_text("\n".join(rows))
+    follow(TUTORIALS / "real-time.md")
+    assert re.search(r"grasper: \d\.\d\d\nhook: \d\.\d\d", capsys.readouterr().out)
+
+
+def test_the_readme_has_its_snippets():
+    assert [kind for kind, _ in blocks_of(ROOT / "README.md")] == ["sh", "sh", "python"]

@@ -1,6 +1,7 @@
 """The example plugin, a new one and the first release's, installed by pip into an environment laid over this one."""
 
 import json
+import re
 import site
 import subprocess
 import tarfile
@@ -11,6 +12,7 @@ import pytest
 
 import miniatures
 from commands import as_options, error_of, lemon, tiny
+from manual import TUTORIALS, blocks_of, commands_in
 
 EXAMPLE = Path(__file__).parents[2] / "plugins/lemonkit-example"
 RELEASED_EXAMPLE = Path(__file__).parents[1] / "formats/example-plugin-1.tar.xz"
@@ -81,3 +83,22 @@ def test_a_new_plugin_overwrites_nothing(tmp_path, monkeypatch, name, cause):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "lemonkit-taken").mkdir()
     assert cause in error_of("plugins", "new", name)
+
+
+@pytest.mark.slow
+def test_the_plugin_tutorial_can_be_followed(python, videos, tmp_path):
+    (tmp_path / "demo/synthetic").mkdir(parents=True)
+    (tmp_path / "demo/synthetic/videos").symlink_to(videos)
+    for kind, text in blocks_of(TUTORIALS / "plugin.md"):
+        if file := re.match(r"# (lemonkit-scope/\S+)", text):
+            miniatures.save(tmp_path / file[1], text)
+        elif kind == "python":
+            assert "selected" in output_of(python, "-c", text, cwd=tmp_path)
+        elif kind == "sh":
+            if text.startswith("pip"):
+                output_of(python, "-m", *text.splitlines()[0].split(), cwd=tmp_path)
+            for arguments, _ in commands_in(text):
+                output_of(python, "-m", "lemonkit", *arguments, cwd=tmp_path)
+    [log] = tmp_path.glob("scope-run/training/*/metrics.jsonl")
+    first, *_, last = map(json.loads, log.read_text().splitlines())
+    assert last["loss"] < first["loss"]

@@ -12,7 +12,8 @@ from lemonkit.errors import LemonError
 
 PRIVATE_SUFFIX = ".private"
 PRIVATE_MANIFEST = "private.json"
-EXPORT_MANIFEST = "export.json"  # of exported images or videos
+#: The file that lists the videos in a folder of exported images or videos.
+EXPORT_MANIFEST = "export.json"
 OUTPUT_MANIFEST = "output.json"  # of `predict`, `embed` and `onnx`
 VISIBLE_NAMES = ("[!.]*",)
 

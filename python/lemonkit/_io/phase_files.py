@@ -20,7 +20,7 @@ _CHOLECYSTECTOMY_PHASES = (
     "CleaningCoagulation",
     "GallbladderRetraction",
 )
-# Each public data set's phases, in the order in which it numbers them.
+#: Each public data set's phases, in the order in which it numbers them.
 PHASE_NAMES: dict[str, tuple[str, ...]] = {
     "cholec80": _CHOLECYSTECTOMY_PHASES,
     "m2cai16": ("TrocarPlacement", *_CHOLECYSTECTOMY_PHASES),

@@ -19,8 +19,9 @@ from lemonkit.plugins.registry import UnknownComponentError
 if TYPE_CHECKING:
     from lemonkit.plugins.backbones import Encoder
 
-# The files of a backbone's folder.
+#: The file in a backbone's folder that describes its network.
 CONFIG_FILE = "config.json"
+#: The file in a backbone's folder that holds its weights.
 WEIGHTS_FILE = "model.safetensors"
 _KNOWN_WEIGHTS_FILES = (WEIGHTS_FILE, "pytorch_model.bin")
 # A key of a folder's config, and the backbone plugin that opens folders which have it.
@@ -75,7 +76,7 @@ class Backbone(BaseComponent):
 
     @property
     def reference(self) -> str:
-        """What a recipe writes to ask for this backbone: the name that `named` was given, or else `PLUGIN:MODEL`."""
+        """The name by which a recipe asks for it. That is the one that `named` got, or else its plugin and model."""
         if self._given_name is not None:
             return self._given_name
         if "model" in type(self).model_fields:

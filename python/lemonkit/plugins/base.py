@@ -25,7 +25,8 @@ def _resolve_existing(path: Path) -> Path:
     return path.resolve()
 
 
-# An option that names a file, or a folder of files. Results depend on their content, and not on their place.
+#: The type of an option that names a file, or a folder of files. Results depend on their content, and not on their
+#: path.
 ModelPath = Annotated[Path, AfterValidator(_resolve_existing)]
 
 

@@ -36,5 +36,6 @@ def _parse(value: Any, parse_union: ValidatorFunctionWrapHandler) -> Any:
 
 
 _StepTable = Annotated[StepCount, WithJsonSchema({"type": "object", "format": "{ steps, at_most }"})]
-# The type of such an option. Its parameter is the type of the fraction, with its bounds.
+#: The type of an option that is a fraction of the training, or a number of steps. Its parameter is the type of the
+#: fraction, with its bounds.
 Duration = Annotated[_Fraction | _StepTable, WrapValidator(_parse)]

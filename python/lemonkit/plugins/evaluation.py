@@ -17,12 +17,17 @@ from lemonkit.plugins.base import BaseComponent, DeviceComponent
 from lemonkit.plugins.networks import Network, Reads, Schedule, Shape
 from lemonkit.plugins.signatures import SignatureError
 
-Features = NDArray[np.float32]  # images x dimensions
-Rows = NDArray[np.intp]  # indices of images
-LabelMatrix = NDArray[np.bool_]  # images x classes
+#: A backbone's features, as images x dimensions.
+Features = NDArray[np.float32]
+#: Indices of images.
+Rows = NDArray[np.intp]
+#: Labels as images x classes, with True where an image has a class.
+LabelMatrix = NDArray[np.bool_]
 Truth = LabelMatrix  # its name in the first release
+#: A function from features to probabilities, as images x classes.
 Predictor = Callable[[Features], NDArray[np.float64]]
-MapReader = Callable[[Rows], list[Tensor]]  # gives some images' B x C x h x w feature maps, from shallow to deep
+#: A function that gives some images' B x C x h x w feature maps, from shallow to deep.
+MapReader = Callable[[Rows], list[Tensor]]
 
 
 @dataclass(frozen=True)

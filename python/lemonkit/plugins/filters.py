@@ -21,10 +21,14 @@ from lemonkit.errors import LemonError
 from lemonkit.plugins.base import DeviceComponent
 from lemonkit.plugins.labels import Labels, Naming
 
-Mask = NDArray[np.bool_]  # H x W; True marks a pixel that is kept
-Scores = NDArray[np.float32]  # one for each frame
-Embeddings = NDArray[np.float32]  # N x D, L2-normalised
-Reasons = Sequence[str | None]  # for each frame, the reason to reject it, or None to keep it
+#: An H x W mask, in which True marks a pixel that is kept.
+Mask = NDArray[np.bool_]
+#: One score for each frame.
+Scores = NDArray[np.float32]
+#: N x D embeddings, of unit length.
+Embeddings = NDArray[np.float32]
+#: For each frame, the reason to reject it, or None to keep it.
+Reasons = Sequence[str | None]
 
 
 class FilterReason(StrEnum):

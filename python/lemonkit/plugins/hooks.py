@@ -7,6 +7,7 @@ import pluggy
 
 PROJECT = "lemonkit"
 hookspec = pluggy.HookspecMarker(PROJECT)
+#: The decorator that marks a plugin's function as one of lemonkit's hooks.
 hookimpl = pluggy.HookimplMarker(PROJECT)
 
 

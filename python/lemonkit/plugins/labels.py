@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-# The 35 procedure types of LEMON (Che et al., 2025; CC BY 4.0), in its order.
+#: The 35 procedure types of LEMON (Che et al., 2025; CC BY 4.0), in its order.
 PROCEDURES = (
     "splenectomy",
     "pancreatectomy",

@@ -17,8 +17,9 @@ from lemonkit.errors import LemonError
 from lemonkit.plugins.base import BaseComponent
 from lemonkit.plugins.evaluation import LabelMatrix, Rows, Segmentation, Task
 
+#: An array of 64-bit floats.
 FloatArray = NDArray[np.float64]
-# Maps resamples x groups bootstrap weights to resamples x classes scores, or to resamples x 1. NaN is undefined.
+#: Maps resamples x groups bootstrap weights to resamples x classes scores, or to resamples x 1. NaN is undefined.
 Scorer = Callable[[FloatArray], FloatArray]
 
 

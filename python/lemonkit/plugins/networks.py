@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from lemonkit._nn.supervised_losses import classification_loss, segmentation_loss
 from lemonkit.plugins.signatures import CheckedSignatures
 
-# A head's input: an image's features; those of a video's frames in order; or feature maps, whose depths the encoder
-# picks: the last one, the last four, or four from across the backbone.
+#: A head's input: an image's features; those of a video's frames in order; or feature maps, whose depths the encoder
+#: picks: the last one, the last four, or four from across the backbone.
 Reads = Literal["features", "sequence", "last-map", "last-maps", "spread-maps"]
-IGNORE = 255  # the ignore index of masks: a pixel that is neither learnt nor scored
+#: The ignore index of masks, for a pixel that is neither learnt nor scored.
+IGNORE = 255
 
 
 @dataclass(frozen=True)

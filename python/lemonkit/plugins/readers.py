@@ -15,7 +15,8 @@ from lemonkit._io.images import RGBImage, resize
 from lemonkit._io.video_decoding import FrameStream
 from lemonkit.plugins.base import BaseComponent
 
-STORYBOARD_SIDE = 4  # a storyboard is a grid of this many frames across and down
+#: A storyboard is a grid of this many frames across and down.
+STORYBOARD_SIDE = 4
 FRAME_EPSILON = 1e-6  # of a frame; without it, 29 / 25 * 25 would round down to frame 28
 INSIDE_FRAME = 0.25  # of a frame; both int() and round() then find the same frame
 MAX_SAMPLED_FRAMES = 10_000_000  # a damaged header must not fill the memory

@@ -16,6 +16,7 @@ from lemonkit.errors import LemonError, suggestion
 from lemonkit.plugins import hooks
 from lemonkit.plugins.signatures import SignatureError
 
+#: The kinds of component.
 KINDS = (
     "reader",
     "filter",
@@ -29,7 +30,8 @@ KINDS = (
     "command",
 )
 KIND_BY_HOOK = {f"lemonkit_{kind}s": kind for kind in KINDS}
-API = 2  # goes up when the contracts gain something that a plugin may need
+#: The version of the plugin API. It goes up when the contracts gain something that a plugin may need.
+API = 2
 LOCAL_PACKAGE = "(not installed)"
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_+")
 _REMEDY = "install what it lacks, or upgrade or uninstall it"

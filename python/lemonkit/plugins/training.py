@@ -19,7 +19,7 @@ from lemonkit.plugins.base import BaseComponent
 from lemonkit.plugins.output_cache import OutputCache
 from lemonkit.plugins.signatures import CheckedSignatures
 
-# Indices into a data set's kept frames.
+#: Indices into a data set's kept frames.
 Frames = NDArray[np.int64]
 
 
@@ -215,8 +215,8 @@ def _backbone_as_table(backbone: Backbone) -> dict[str, Any]:
     return {"name": backbone.name, **backbone.model_dump(mode="json", exclude_none=True)}
 
 
-# The type of an objective's option that names a backbone. It takes all that `--backbone` takes, a table of a backbone
-# plugin's `name` and options, or an instance. A run's key depends on the backbone's content, and not on its path.
+#: The type of an objective's option that names a backbone. It takes all that `--backbone` takes, a table of a backbone
+#: plugin's `name` and options, or an instance. A run's key depends on the backbone's content, and not on its path.
 BackboneOption = Annotated[
     Backbone,
     PlainValidator(_parse_backbone, json_schema_input_type=str),

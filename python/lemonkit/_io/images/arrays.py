@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from lemonkit.errors import LemonError
 
+#: An image of H x W x 3 RGB bytes.
 RGBImage = NDArray[np.uint8]
-Boxes = NDArray[np.int32]  # N x 4, in pixels: left, top, and the first column and row past the box
+#: N x 4 boxes, in pixels: left, top, and the first column and row past the box.
+Boxes = NDArray[np.int32]
 
 MAX_BORDER_LEVEL = 28
 MIN_LIT_FRACTION = 0.1

@@ -31,6 +31,7 @@ _FORMATS = {
 }
 # These count as images so that they are refused by name. FFmpeg 7 would take one tile of a HEIC file for a video.
 _UNSUPPORTED_FORMATS = {".heic": "HEIC", ".heif": "HEIF", ".hif": "HEIF", ".jxl": "JPEG XL"}
+#: The extensions of image files, also of those that are refused by name.
 IMAGE_SUFFIXES = frozenset(_UNSUPPORTED_FORMATS).union(*_FORMATS.values())
 
 _TOO_LARGE = f"an image may have at most {MAX_PIXELS:,} pixels"

@@ -38,6 +38,7 @@ def _qualified(nouns: frozenset[str], qualifiers: frozenset[str]) -> frozenset[s
     return frozenset(phrases)
 
 
+#: Words for "patient", in several languages, by which a heading or a path is known to name one.
 PATIENT_WORDS = word_set(
     "patient patients patienten patiente paciente paziente pacient pacientu pacjent pacjenta pasient potilas hasta "
     "beteg pasien bệnhnhân пациент пациента пацієнт пацієнта ασθενής ασθενούς مريض المريض מטופל 患者 病人 환자 "

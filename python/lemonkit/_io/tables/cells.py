@@ -5,7 +5,8 @@ import unicodedata
 
 FORMULA_SIGNS = ("=", "+", "-", "@")
 
-UNLABELLED = "?"  # marks a row that nobody has labelled in a `labels` column, where an empty cell is a negative
+#: The cell that marks a row as unlabelled in a `labels` column, where an empty cell is a negative.
+UNLABELLED = "?"
 
 
 def fold_case(name: str) -> str:

@@ -304,7 +304,7 @@ def _label_splitter(column: Sequence[str]) -> Callable[[str], list[str]]:
     standing_alone = {fold_case(name) for cell in set(column) for name in LABEL_SEPARATOR.split(cell)}
 
     def split(cell: str) -> list[str]:
-        names = []
+        names: list[str] = []
         for name in LABEL_SEPARATOR.split(cell):
             parts = name.split(",")
             is_list = uses_only_commas or all(fold_case(part) in standing_alone for part in parts if part.strip())
