@@ -67,8 +67,8 @@ class ComponentOptions(SphinxDirective):
                 lines += [kind.capitalize(), "=" * 80, ""]
             for entry in entries:
                 component = entry.load()
-                lines += [f"`{entry.name}`", "-" * 80, "", f"{entry.summary}.", ""]
-                lines += [inspect.cleandoc(component.__doc__ or ""), ""]
+                lines += [f"`{entry.name}`", "-" * 80, ""]
+                lines += [inspect.cleandoc(component.__doc__ or entry.summary), ""]
                 for option in component.describe_options(f"{kind}.{entry.name}."):
                     lines += ["- `{key}` takes `{takes}`. Default: `{default}`.".format(**option), ""]
         return self.parse_text_to_nodes("\n".join(lines), allow_section_headings=True)

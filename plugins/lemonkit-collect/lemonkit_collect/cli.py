@@ -9,7 +9,7 @@ import click
 from lemonkit_collect.download import SEARCH_URL, VIDEO_URL, collect
 
 
-@click.command()
+@click.command("collect")
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="DIR", help="Where videos go.")
 @click.option("--search", "searches", multiple=True, metavar="WORDS", help="What to search for. May be repeated.")
 @click.option("--labels", type=click.Path(path_type=Path), metavar="FILE", help="LEMON's labels.json.")

@@ -9,7 +9,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("ablate")
 @click.argument("grid", type=click.Path())
 @options.output("The folder for the tables of results, and for the data sets, runs and heads.", required=True)
 @click.option("--device", **options.SHORTHANDS["device"][1])

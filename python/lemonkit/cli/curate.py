@@ -9,7 +9,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("curate")
 @click.argument("inputs", nargs=-1, type=click.Path(path_type=Path, readable=False))
 @options.output("The folder of the data set to create or add to.", required=True)
 @options.table

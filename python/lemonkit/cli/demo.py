@@ -8,7 +8,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("demo")
 @options.output("The folder for the synthetic videos and the results.", default="demo", show_default=True)
 @options.recipe(*options.PRETRAINING, "head", filters=True)
 @options.as_json

@@ -8,7 +8,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("embed")
 @click.argument("backbone")
 @click.argument("source", type=click.Path())
 @options.output("The folder for features.npy and frames.csv.", required=True)

@@ -8,7 +8,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("evaluate")
 @click.argument("backbone")
 @options.benchmark
 @options.output("A folder for the results, trained heads and cached features. With it, the command can resume.")

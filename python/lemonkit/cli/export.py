@@ -9,7 +9,7 @@ from lemonkit._io.progress import format_count
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("export")
 @options.dataset
 @click.option("--images", metavar="DIR", help="Write the frames here as JPEGs, with a table that lists them.")
 @click.option("--videos", metavar="DIR", help="Write trimmed, masked videos here, with annotations in LEMON's format.")

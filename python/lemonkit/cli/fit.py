@@ -9,7 +9,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("fit")
 @click.argument("source", type=click.Path())
 @click.option("--filter", "name", default="inside", show_default=True, metavar="NAME", help="The filter to fit.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="The file for the weights.")

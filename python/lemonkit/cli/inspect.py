@@ -22,7 +22,7 @@ GROUPINGS: dict[str, Callable[["VideoInfo"], str]] = {
 }
 
 
-@click.command()
+@click.command("inspect")
 @options.inputs
 @click.option("--quick", is_flag=True, help="Trust the files' headers, and do not scan for damage or stereo.")
 @click.option(

@@ -6,7 +6,7 @@ import lemonkit
 from lemonkit.cli import options
 
 
-@click.command()
+@click.command("migrate")
 @options.dataset
 def command(dataset: str) -> None:
     """Convert a data set of an earlier release to the current format.

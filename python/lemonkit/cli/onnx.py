@@ -8,7 +8,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("onnx")
 @click.argument("backbone")
 @options.trained_heads(required=False)
 @options.output("The folder for model.onnx, and for output.json, which describes it.", required=True)

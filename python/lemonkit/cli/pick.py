@@ -9,7 +9,7 @@ from lemonkit._io.progress import format_count
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("pick")
 @options.dataset
 @click.option("-n", type=int, required=True, help="How many frames to pick.")
 @options.output("The folder for images/ and labels.csv. Earlier picks in it stay, with their labels.", required=True)

@@ -12,7 +12,7 @@ from lemonkit.plugins import KINDS, registry
 from lemonkit.plugins.registry import RegistryEntry
 
 
-@click.group(invoke_without_command=True)
+@click.group("plugins", invoke_without_command=True)
 @options.as_json
 @click.pass_context
 def command(context: click.Context, as_json: bool) -> None:

@@ -8,7 +8,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("predict")
 @click.argument("backbone")
 @click.argument("source", type=click.Path())
 @options.trained_heads(required=True)

@@ -10,7 +10,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("pretrain")
 @options.dataset
 @options.output("The folder for the run. The trained backbone goes in its subfolder backbone/.", required=True)
 @options.validation

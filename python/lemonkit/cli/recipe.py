@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from lemonkit.recipes import Recipe
 
 
-@click.group()
+@click.group("recipe")
 def command() -> None:
     """Show the settings of a recipe before you run it."""
 

@@ -6,7 +6,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("review")
 @options.dataset
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=0, help="The page's port on 127.0.0.1. By default, a free one."

@@ -9,7 +9,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("run")
 @options.inputs
 @options.output("The folder for dataset/, backbone/ and report.html.", required=True)
 @options.benchmark

@@ -8,7 +8,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.group()
+@click.group("score")
 def command() -> None:
     """Score files of predictions from any model."""
 

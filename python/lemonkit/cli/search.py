@@ -9,7 +9,7 @@ import lemonkit
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("search")
 @options.dataset
 @click.option(
     "--like",

@@ -9,7 +9,7 @@ from lemonkit._io.progress import escape_unprintable, format_count
 from lemonkit.cli import options, printing
 
 
-@click.command()
+@click.command("withdraw")
 @options.dataset
 @click.argument("case", nargs=-1, required=True)
 @click.option(
