@@ -12,6 +12,7 @@ import pytest
 
 import miniatures
 from commands import as_options, error_of, lemon, tiny
+from lemonkit.demo.footage import recordings, write_video
 from manual import TUTORIALS, blocks_of, commands_in
 
 EXAMPLE = Path(__file__).parents[2] / "plugins/lemonkit-example"
@@ -86,14 +87,15 @@ def test_a_new_plugin_overwrites_nothing(tmp_path, monkeypatch, name, cause):
 
 
 @pytest.mark.slow
-def test_the_plugin_tutorial_can_be_followed(python, videos, tmp_path):
-    (tmp_path / "demo/synthetic").mkdir(parents=True)
-    (tmp_path / "demo/synthetic/videos").symlink_to(videos)
+def test_the_plugin_tutorial_can_be_followed(python, tmp_path):
+    (tmp_path / "demo/synthetic/videos").mkdir(parents=True)
+    for name, shots in recordings().items():
+        write_video(tmp_path / f"demo/synthetic/videos/{name}.mp4", shots)
     for kind, text in blocks_of(TUTORIALS / "plugin.md"):
         if file := re.match(r"# (lemonkit-scope/\S+)", text):
             miniatures.save(tmp_path / file[1], text)
         elif kind == "python":
-            assert "selected" in output_of(python, "-c", text, cwd=tmp_path)
+            assert "glare" in output_of(python, "-c", text, cwd=tmp_path)
         elif kind == "sh":
             if text.startswith("pip"):
                 output_of(python, "-m", *text.splitlines()[0].split(), cwd=tmp_path)
