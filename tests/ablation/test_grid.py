@@ -11,10 +11,10 @@ STUDIES = Path(__file__).parents[2] / "studies"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["full", "small"])
-def test_the_studies_resolve(name, tmp_path):
+@pytest.mark.parametrize(("name", "least_trainings"), [("full", 21), ("small", 21), ("cholect50", 10)])
+def test_the_studies_resolve(name, least_trainings, tmp_path):
     stages = lemonkit.plan_ablation(STUDIES / f"{name}.toml", tmp_path)
-    assert sum(stage.name == "pretrain" for stage in stages) >= 21
+    assert sum(stage.name == "pretrain" for stage in stages) >= least_trainings
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,10 @@ def test_the_studies_resolve(name, tmp_path):
         ('baseline.head = "knn"\ngrid.objective = "dino"', "`inputs` must name the videos"),
         ('baseline.head = "knn"\ngrid.curation = "raw"', "has no [curation.raw]"),
         ('baseline.head = "knn"\ngrid.curation = "raw"\ncuration.raw.without = "trimm"', "did you mean 'trim'?"),
+        (
+            '[comparison.a]\ngrid.head = "knn"\nbaseline.head = "knn"\nsettings.pretrain.step = 3',
+            "grid.toml: comparison.a: ",
+        ),
         ("baseline.seed = 0", "baseline.seed is no axis"),
         ('grid.head = "knn"', "it needs either a `baseline`"),
         pytest.param(f'baseline.head = "knn"\ngrid.seed = {list(range(6000))}', "10,000 cells", id="too large"),

@@ -142,7 +142,7 @@ class Comparison:
         self.file = file
         self._device = device
         self._top_level = top_level or self
-        self.base_recipe = load_recipe(file.recipe, file.settings, device=device)
+        self.base_recipe = self._recipe_with({})
         self._default_augmentations: dict[tuple[str, str], str] = {}
         self.axes = self._axes_with_defaults()
         if not 0 < math.prod(map(len, self.axes.values())) <= MAX_CELLS:
@@ -268,7 +268,10 @@ class Comparison:
         return axes
 
     def _recipe_with(self, settings: dict[str, Any]) -> Recipe:
-        return load_recipe(self.file.recipe, merge(self.file.settings, settings), device=self._device)
+        try:
+            return load_recipe(self.file.recipe, merge(self.file.settings, settings), device=self._device)
+        except LemonError as error:
+            raise LemonError(f"{self.location}: {error}") from error
 
     def _recipe_identity(self) -> tuple[str, dict[str, Any]]:
         """Return the recipe's name, and the settings with their dotted keys expanded."""
