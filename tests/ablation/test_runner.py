@@ -150,7 +150,9 @@ def test_each_comparison_has_a_baseline_and_equal_work_is_done_once(grid_file, v
     steps = [load_json(manifest)["recipe"]["steps"] for manifest in tmp_path.glob("out/training-runs/*/run.json")]
     assert sorted(steps) == [2, 3]
     assert planned_stages() == [("curate", True), ("pretrain", True), ("pretrain", True)]
-    assert "## labels" in (tmp_path / "out/results.md").read_text()
+    tables = (tmp_path / "out/results.md").read_text()
+    assert "## labels" in tables
+    assert tables.count("Scores are means of 1 seed.") == 3, "comparisons may differ in their seeds"
 
     assert len(list(tmp_path.glob("out/latency/*"))) == 1, "training changes no architecture"
     with (tmp_path / "out/heads.csv").open() as file:

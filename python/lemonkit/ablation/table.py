@@ -222,8 +222,9 @@ def _write_notes(
     subject = f"In {comparison.name}, a change" if comparison.name else "A change"
     seeds = format_count(len(comparison.axes["seed"]), "seed")
     notes = [
-        f"{subject} is from the baseline ({baseline}) with the row's other settings, on the same resamples.",
-        f"Scores are means of {seeds}. Intervals cover the sampling of the test data, and not the seeds.",
+        f"{subject} is from the baseline ({baseline}) with the row's other settings, on the same resamples. "
+        f"Scores are means of {seeds}.",
+        "Intervals cover the sampling of the test data, and not the seeds.",
         "Near-duplicates are test images with a nearly equal frame in the pretraining set.",
     ]
     for outcome in outcomes.values():
