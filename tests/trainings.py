@@ -147,7 +147,7 @@ def spread_of_buffers(context):
     return max(sums) - min(sums)
 
 
-def validate_in_chunks_of_four(jobs, log, rank):
+def validate_in_chunks_of_four(jobs, log, rank, uncounted_jobs=()):
     """Train each job, with so small chunks of features that all ranks get some. Count what this rank embeds."""
     real_pixels = Encoder.pixels
 
@@ -162,6 +162,7 @@ def validate_in_chunks_of_four(jobs, log, rank):
         patch.setattr("lemonkit.evaluation.head_training.MIN_STEPS", 5)
         patch.setattr(Encoder, "pixels", pixels)
         train_in_turn(jobs, rank)
+    train_in_turn(uncounted_jobs, rank)
 
 
 def train_in_turn(jobs, rank):

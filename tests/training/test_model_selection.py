@@ -140,7 +140,8 @@ def test_two_ranks_share_each_validation_and_get_one_ranks_scores(small_dataset,
     with_norms = prepared_job(
         small_dataset, tmp_path / "resnet", resnet, callbacks=ValidationCallbacks(spread_of_buffers)
     )
-    launch_ranks(partial(validate_in_chunks_of_four, [*shared, with_norms], tmp_path / "shared/images"), 2, "cpu")
+    on_each_rank = partial(validate_in_chunks_of_four, shared, tmp_path / "shared/images", uncounted_jobs=[with_norms])
+    launch_ranks(on_each_rank, 2, "cpu")
 
     for (_, run_alone), (_, run_shared) in zip(alone, shared, strict=True):
         for expected, candidate in zip(run_alone.choice.candidates, run_shared.choice.candidates, strict=True):

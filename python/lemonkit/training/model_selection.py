@@ -10,7 +10,8 @@ from typing import Any
 from lemonkit._io.progress import console
 from lemonkit._nn.collectives import copy_full_state
 from lemonkit.plugins.backbones import Encoder
-from lemonkit.runs import BestCheckpoint, Candidate, Run
+from lemonkit.runs import BestCheckpoint, Candidate, FrameIndex, Run
+from lemonkit.training.batch_norm import PreciseBatchNorm
 from lemonkit.training.distributed import Rank
 
 
@@ -68,7 +69,13 @@ class ModelSelector:
     """
 
     def __init__(
-        self, encoder: Encoder, callbacks: ValidationCallbacks, min_rank_fraction: float, run: Run, rank: Rank
+        self,
+        encoder: Encoder,
+        callbacks: ValidationCallbacks,
+        min_rank_fraction: float,
+        batch_norm_frames: FrameIndex | None,
+        run: Run,
+        rank: Rank,
     ) -> None:
         """Start with no candidates. The encoder must not have been prepared for training yet."""
         self._callbacks = callbacks
@@ -76,6 +83,9 @@ class ModelSelector:
         self._rank = rank
         # Validation and export use this copy, which is neither sharded nor compiled.
         self._plain_encoder = copy.deepcopy(encoder).eval()
+        self._batch_norm = None
+        if batch_norm_frames is not None:
+            self._batch_norm = PreciseBatchNorm(self._plain_encoder, batch_norm_frames)
         # Most candidates are beaten before the next checkpoint, and so need never be written.
         self._unsaved_best: Encoder | None = None
         if not encoder.pretrained:
@@ -85,8 +95,7 @@ class ModelSelector:
 
     def validate(self, step: int, encoder: Encoder) -> Candidate:
         """Score the encoder as it is after `step` steps, and keep its weights if they are the best so far."""
-        self._plain_encoder.to(self._rank.device)
-        copy_full_state(encoder, self._plain_encoder)
+        self._copy_for_export(encoder)
         self._take_buffers_of_rank_zero()
         scratch = self._rank.run_on_zero(lambda: self._run.make_validation_scratch(step))
         with _silent_unless(self._rank.is_zero):
@@ -110,14 +119,22 @@ class ModelSelector:
 
     def finish(self, encoder: Encoder) -> None:
         """Save the final weights beside the best ones, which completes the training."""
-        copy_full_state(encoder, self._plain_encoder)
+        self._copy_for_export(encoder)
+        self._plain_encoder.cpu()
         self.save_best()
         self.delete_beaten_candidates()
         images = self._callbacks.validation.images if self._callbacks.validation else ()
         self._rank.run_on_zero(lambda: self._run.finish(self._plain_encoder, self.best, images))
 
+    def _copy_for_export(self, encoder: Encoder) -> None:
+        """Copy the weights into the plain encoder, on the rank's device, and refit rank 0's batch-norm statistics."""
+        self._plain_encoder.to(self._rank.device)
+        copy_full_state(encoder, self._plain_encoder)
+        if self._batch_norm is not None:
+            self._rank.run_on_zero(self._batch_norm.refit)
+
     def _take_buffers_of_rank_zero(self) -> None:
-        """Give all ranks the batch-norm statistics that would be exported. Each has updated its own since."""
+        """Give all ranks the batch-norm statistics that would be exported, which are those of rank 0."""
         if self._rank.count == 1:
             return
         buffers = list(self._plain_encoder.buffers())

@@ -70,6 +70,7 @@ def pretraining_job(pretraining: Pretraining, frames: FrameIndex, callbacks: Val
         callbacks=callbacks,
         min_rank_fraction=options.least_rank,
         cache_gigabytes=pretraining.cache_gigabytes(frames.anchor_count),
+        batch_norm_frames=frames,
     )
 
 

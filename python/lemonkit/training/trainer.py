@@ -19,7 +19,7 @@ from lemonkit._nn.devices import has_fast_bf16
 from lemonkit.errors import LemonError
 from lemonkit.plugins.backbones import Encoder
 from lemonkit.plugins.training import Learner
-from lemonkit.runs import BestCheckpoint, Run
+from lemonkit.runs import BestCheckpoint, FrameIndex, Run
 from lemonkit.training.checkpoint import Checkpointer
 from lemonkit.training.clipping import clip_gradients
 from lemonkit.training.config import TrainerOptions
@@ -53,6 +53,7 @@ class TrainingJob:
         min_rank_fraction: Without validation data, the best checkpoint is the latest whose features keep this fraction
             of the starting weights' effective rank.
         cache_gigabytes: The disk budget of the learner's `cache`.
+        batch_norm_frames: The frames on which a checkpoint's batch-norm statistics are refitted, if they are.
     """
 
     build_encoder: Callable[[], Encoder]
@@ -64,6 +65,7 @@ class TrainingJob:
     callbacks: ValidationCallbacks
     min_rank_fraction: float = 0.0
     cache_gigabytes: float = 0.0
+    batch_norm_frames: FrameIndex | None = None
 
 
 def run_training(job: TrainingJob, run: Run, device: str, prepare: Callable[[], None] | None = None) -> None:
@@ -129,7 +131,7 @@ class Trainer:
 
         torch.manual_seed(job.seed)
         encoder = job.build_encoder()
-        self.selector = ModelSelector(encoder, job.callbacks, job.min_rank_fraction, run, rank)
+        self.selector = ModelSelector(encoder, job.callbacks, job.min_rank_fraction, job.batch_norm_frames, run, rank)
         if options.drop_path:
             encoder.drop_paths(options.drop_path)
         self.learner = job.build_learner(encoder)
