@@ -1,4 +1,4 @@
-"""Recomputes batch-norm statistics on plain frames, before a checkpoint is validated or exported ("precise BN").
+"""Recomputes batch-norm statistics on whole frames, before a checkpoint is validated or exported ("precise BN").
 
 Training leaves the statistics of its views, which are small, cropped and distorted. They misfit whole frames so badly
 that they can cost more than training gains.
@@ -21,7 +21,10 @@ BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm
 
 
 class PreciseBatchNorm:
-    """Refits the statistics of one encoder, which holds the starting weights at first and each checkpoint later."""
+    """Refits an encoder's batch-norm statistics on whole frames.
+
+    Create it while the encoder holds the starting weights. Then load a checkpoint into that encoder, and call `refit`.
+    """
 
     def __init__(self, encoder: Encoder, frames: FrameIndex) -> None:
         self._encoder = encoder

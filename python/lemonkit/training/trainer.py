@@ -53,7 +53,7 @@ class TrainingJob:
         min_rank_fraction: Without validation data, the best checkpoint is the latest whose features keep this fraction
             of the starting weights' effective rank.
         cache_gigabytes: The disk budget of the learner's `cache`.
-        batch_norm_frames: The frames on which a checkpoint's batch-norm statistics are refitted, if they are.
+        batch_norm_frames: The frames on which a checkpoint's batch-norm statistics are refitted. None skips that.
     """
 
     build_encoder: Callable[[], Encoder]
