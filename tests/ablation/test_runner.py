@@ -39,6 +39,7 @@ def test_frozen_cells_equal_single_evaluations_and_pair_with_their_baseline(grid
     assert changed.score.value == pytest.approx(np.mean(accuracies))
     assert changed.change.value == pytest.approx(changed.score.value - baseline.score.value)
     assert changed.change.low < changed.change.value < changed.change.high
+    assert changed.change_over_seeds.value == pytest.approx(changed.change.value)
     assert baseline.is_baseline
 
     convnext = Backbone.named("random:test_convnext").load()
@@ -54,8 +55,8 @@ def test_frozen_cells_equal_single_evaluations_and_pair_with_their_baseline(grid
     assert "random:test_convnext" in lemon("ablate", grid, "-o", output).stdout
     assert files_of(output) == written
     with (output / "results.csv").open() as file:
-        stored_scores = [float(record["score"]) for record in csv.DictReader(file)]
-    assert stored_scores == [round(row.score.value, 5) for row in table.rows]
+        stored = [(float(record["score"]), record["verdict"]) for record in csv.DictReader(file)]
+    assert stored == [(round(row.score.value, 5), row.verdict) for row in table.rows]
     assert (output / "results.html").read_text().count("<circle") == 8 + len(table.rows)  # changes, and latencies
 
 

@@ -9,7 +9,8 @@ import pytest
 from lemonkit._io.images import as_boxes
 from lemonkit.dataset.masks import VideoMasks
 from lemonkit.dataset.results import FrameSpec
-from lemonkit.dataset.steps import StepCache, StepKeys
+from lemonkit.dataset.step_keys import StepKeys
+from lemonkit.dataset.steps import StepCache
 
 VIDEO = "0123456789abcdef"
 MASK = VideoMasks([np.ones((4, 6), bool)])

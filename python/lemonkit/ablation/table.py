@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
+from scipy.special import stdtrit
 
 from lemonkit._io.progress import format_count
 from lemonkit.ablation.costs import BackboneCost
@@ -54,7 +55,9 @@ class AblationRow(BaseModel):
     Attributes:
         setting: The value on each axis.
         change: The score less that of its baseline, on the same resamples.
-        seed_spread: The standard deviation over seeds, which the intervals do not include.
+        change_over_seeds: The same change, with a 95% interval over the seeds instead of the test data. It is None
+            with one seed.
+        seed_spread: The score's standard deviation over seeds.
         near_duplicates: How many test images are in the pretraining set, where that is known.
         cost: The backbone's parameters and latency. Tables of earlier releases have none.
     """
@@ -66,11 +69,22 @@ class AblationRow(BaseModel):
     setting: dict[str, Any]
     score: Interval
     change: Interval | None
+    change_over_seeds: Interval | None = None
     is_baseline: bool
     seed_spread: float | None
     near_duplicates: int | None
     published: list[Published]
     cost: BackboneCost | None = None
+
+    @property
+    def verdict(self) -> str:
+        """What the row says of its setting. It is better or worse only if neither test data nor seeds explain that."""
+        if self.change is None:
+            return "baseline" if self.is_baseline else ""
+        is_clear_on_test_data = self.change.verdict in ("better", "worse")
+        if is_clear_on_test_data and self.change_over_seeds and self.change_over_seeds.verdict == "no clear change":
+            return "within seed noise"
+        return self.change.verdict
 
 
 class Ablation(BaseModel):
@@ -135,16 +149,11 @@ class Ablation(BaseModel):
 
     def cells(self, row: AblationRow) -> list[str]:
         """Format a row, with a text for each column."""
-        change = verdict = ""
-        if row.change:
-            change = row.change.text("+")
-            verdict = row.change.verdict
-        elif row.is_baseline:
-            verdict = "baseline"
+        change = row.change.text("+") if row.change else ""
         spread = "" if row.seed_spread is None else f"{row.seed_spread:.3f}"
         duplicates = "not known" if row.near_duplicates is None else str(row.near_duplicates)
         setting = [str(row.setting[axis]) for axis in self.axes]
-        scores = [row.score.text(), change, verdict, spread, duplicates]
+        scores = [row.score.text(), change, row.verdict, spread, duplicates]
         cost = [f"{row.cost.parameters / 1e6:.2f} M", f"{row.cost.latency:.1f} ms"] if row.cost else ["", ""]
         return [row.benchmark, row.task, row.metric, *setting, *scores, *cost]
 
@@ -174,10 +183,12 @@ def _make_row(cell: Cell, panel: Mapping[Cell, SeedScores], cost: BackboneCost, 
     higher_is_better = estimates[0].higher_is_better
     resampled = _mean_resampled(estimates)
     baseline = comparison.baseline_of(cell)
-    change = None
+    change = change_over_seeds = None
     if baseline != cell and baseline in panel:
-        baseline_resampled = _mean_resampled(_estimates(panel[baseline]))
-        change = Interval.from_resamples(resampled - baseline_resampled, higher_is_better)
+        baseline_estimates = _estimates(panel[baseline])
+        change = Interval.from_resamples(resampled - _mean_resampled(baseline_estimates), higher_is_better)
+        pairs = zip(estimates, baseline_estimates, strict=True)
+        change_over_seeds = mean_over_seeds([ours.value - theirs.value for ours, theirs in pairs], higher_is_better)
     seed_spread = None
     if len(estimates) > 1:
         seed_spread = statistics.stdev(estimate.value for estimate in estimates)
@@ -192,12 +203,23 @@ def _make_row(cell: Cell, panel: Mapping[Cell, SeedScores], cost: BackboneCost, 
         setting=cell.setting,
         score=Interval.from_resamples(resampled, higher_is_better),
         change=change,
+        change_over_seeds=change_over_seeds,
         is_baseline=baseline == cell,
         seed_spread=seed_spread,
         near_duplicates=near_duplicates,
         published=score.published,
         cost=cost,
     )
+
+
+def mean_over_seeds(changes: Sequence[float], higher_is_better: bool) -> Interval | None:
+    """Return the mean of the seeds' changes with Student's 95% interval, or None for a single seed."""
+    if len(changes) < 2:
+        return None
+    mean = float(np.mean(changes))
+    standard_error = np.std(changes, ddof=1) / np.sqrt(len(changes))
+    margin = float(stdtrit(len(changes) - 1, 0.975) * standard_error)
+    return Interval(value=mean, low=mean - margin, high=mean + margin, higher_is_better=higher_is_better)
 
 
 def _estimates(seed_scores: SeedScores) -> list[ScoreEstimate]:
@@ -224,7 +246,8 @@ def _write_notes(
     notes = [
         f"{subject} is from the baseline ({baseline}) with the row's other settings, on the same resamples. "
         f"Scores are means of {seeds}.",
-        "Intervals cover the sampling of the test data, and not the seeds.",
+        "Intervals cover the sampling of the test data, and not the seeds. With several seeds, a change is called "
+        "better or worse only if a paired t-test over the seeds agrees.",
         "Near-duplicates are test images with a nearly equal frame in the pretraining set.",
     ]
     for outcome in outcomes.values():

@@ -85,6 +85,7 @@ def _csv_record(row: AblationRow) -> dict[str, object]:
         record["comparison"] = row.comparison
     if row.cost:
         record |= {"parameters": row.cost.parameters, "latency_ms": row.cost.latency, "hardware": row.cost.hardware}
+    record["verdict"] = row.verdict
     return record
 
 

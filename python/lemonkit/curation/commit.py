@@ -26,7 +26,7 @@ from lemonkit.dataset import (
     score_columns,
 )
 from lemonkit.dataset.results import LOCATION_COLUMNS
-from lemonkit.dataset.steps import StepKeys
+from lemonkit.dataset.step_keys import StepKeys
 from lemonkit.errors import LemonError
 from lemonkit.runs import remove_outdated_images
 

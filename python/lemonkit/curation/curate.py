@@ -49,7 +49,7 @@ from lemonkit.dataset import (
     sources_checksum,
     stored_videos,
 )
-from lemonkit.dataset.steps import StepKeys
+from lemonkit.dataset.step_keys import StepKeys
 from lemonkit.errors import LemonError
 from lemonkit.plugins.filters import LabelFilter
 

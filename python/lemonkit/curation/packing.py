@@ -17,7 +17,7 @@ from lemonkit.curation.video.stills import process_stills
 from lemonkit.dataset import Source, VideoResult
 from lemonkit.dataset.integrity import damaged
 from lemonkit.dataset.packs import MAX_STILLS_PER_PACK, Pack
-from lemonkit.dataset.steps import StepKeys
+from lemonkit.dataset.step_keys import StepKeys
 from lemonkit.dataset.still_steps import unpack
 from lemonkit.plugins.media import is_still_image
 

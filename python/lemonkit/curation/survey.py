@@ -16,7 +16,7 @@ from lemonkit.dataset import (
     load_manifest,
     read_verified_state,
 )
-from lemonkit.dataset.steps import StepKeys
+from lemonkit.dataset.step_keys import StepKeys
 from lemonkit.dataset.store import VideoStore
 
 

@@ -21,7 +21,8 @@ from lemonkit.dataset.results import (
 )
 from lemonkit.dataset.schema import score_columns
 from lemonkit.dataset.shards import ShardWriter, StoredFrame
-from lemonkit.dataset.steps import PixelHashes, StepCache
+from lemonkit.dataset.step_keys import PixelHashes
+from lemonkit.dataset.steps import StepCache
 
 
 class StillSteps:

@@ -10,7 +10,8 @@ from lemonkit._io.folders import private_folder
 from lemonkit._io.hashing import key_of
 from lemonkit.dataset.packs import Packs
 from lemonkit.dataset.results import StepKind, VideoResult
-from lemonkit.dataset.steps import StepCache, StepKeys, VerdictsAsJson, videos_with_folders
+from lemonkit.dataset.step_keys import StepKeys, VerdictsAsJson
+from lemonkit.dataset.steps import StepCache, videos_with_folders
 
 
 class VideoStore:

@@ -48,7 +48,8 @@ from lemonkit.dataset.results import (
     location_columns,
 )
 from lemonkit.dataset.shards import StoredFrame
-from lemonkit.dataset.steps import PixelHashes, StepCache, StepKeys, Steps, without_thresholds
+from lemonkit.dataset.step_keys import PixelHashes, StepKeys, without_thresholds
+from lemonkit.dataset.steps import StepCache, Steps
 from lemonkit.plugins.filters import (
     EmbeddingFilter,
     Filter,

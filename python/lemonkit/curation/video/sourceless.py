@@ -34,7 +34,8 @@ from lemonkit.dataset.results import (
     location_columns,
 )
 from lemonkit.dataset.shards import StoredFrame
-from lemonkit.dataset.steps import StepCache, StepKeys, without_thresholds
+from lemonkit.dataset.step_keys import StepKeys, without_thresholds
+from lemonkit.dataset.steps import StepCache
 from lemonkit.plugins.filters import EmbeddingFilter, FrameFilter, MaskFilter, RegionFilter, Scores, TimelineFilter
 
 
