@@ -31,10 +31,23 @@ def test_blending_tints_each_pixel_but_the_background():
 
 
 def test_a_span_outside_ends_after_a_sure_frame_and_the_margin_and_reaches_no_earlier_frame():
-    scores = [0.8, 0.1, 0.8, 0.8, 0.99, 0.99, 0.8, np.nan]
+    scores = [0.99, 0.8, 0.1, 0.8, 0.8, 0.99, 0.99, 0.8, np.nan]
     judge = CausalJudge(InsideFast(threshold=0.7, sure=0.9, margin=1))
-    assert [judge.is_outside(score, time) for time, score in enumerate(scores)] == [0, 1, 1, 1, 1, 0, 0, 1]
-    assert [judge.is_outside(score, None) for score in scores] == [0, 1, 0, 0, 0, 0, 0, 1]
+    assert [judge.is_outside(score, time) for time, score in enumerate(scores)] == [0, 0, 1, 1, 1, 1, 0, 0, 1]
+    assert [judge.is_outside(score, None) for score in scores] == [0, 0, 1, 0, 0, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [
+        ([0.71, 0.8, 0.84, 0.87, 0.15], [1, 1, 1, 1, 1]),  # as for a glove, in a file that begins outside
+        ([0.8, 0.8, 0.99, 0.99, 0.8], [1, 1, 1, 0, 0]),
+        ([0.99, 0.8, 0.8], [0, 0, 0]),
+    ],
+)
+def test_a_video_counts_as_outside_until_its_first_sure_frame(scores, expected):
+    judge = CausalJudge(InsideFast(threshold=0.7, sure=0.9, margin=1))
+    assert [judge.is_outside(score, time) for time, score in enumerate(scores)] == expected
 
 
 def test_a_span_outside_lasts_until_a_sure_frame_however_late():

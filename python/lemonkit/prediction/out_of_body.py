@@ -45,11 +45,22 @@ class CausalJudge:
         """Judge the next frame of a video. An image, which has no time, is judged alone."""
         while self._times and (time is None or time - self._times[0] > HISTORY_SECONDS):
             self._forget_oldest()
+        if time is not None and not self._times:
+            self._assume_earlier_trip(time)
         self._scores.append(score)
         self._times.append(time or 0.0)
         reasons = self._filter.judge(np.array(self._scores, np.float32), np.array(self._times))
         self._verdicts.append(reasons[-1] is not None)
         return self._verdicts[-1]
+
+    def _assume_earlier_trip(self, time: float) -> None:
+        """Put a frame from outside before a video, which may have begun while the scope was out of the body.
+
+        Hysteresis then extends over the video's first frames if they are doubtful. It is too old for the margin.
+        """
+        self._scores.append(0.0)
+        self._times.append(time - HISTORY_SECONDS)
+        self._verdicts.append(True)
 
     def _forget_oldest(self) -> None:
         """Drop the oldest frame. A span outside the body keeps its lowest score, so that it lasts however long."""
