@@ -89,7 +89,7 @@ def ffmpeg(path: str, times: Times, threads: int, seek: bool = False) -> int:
     def read(input_options: Sequence[str] = (), filters: Sequence[str] = (), output_options: Sequence[str] = ()) -> int:
         filter_graph = ",".join([*filters, f"scale={WIDTH}:{HEIGHT}:flags=bilinear"])
         command = ["ffmpeg", "-v", "error", "-threads", str(threads), "-filter_threads", str(threads), *input_options]
-        command += ["-i", path, "-vf", filter_graph, "-vsync", "passthrough"]
+        command += ["-i", path, "-vf", filter_graph, "-fps_mode", "passthrough"]
         command += [*output_options, "-threads", "1", "-pix_fmt", "rgb24", "-f", "rawvideo", "-"]
         count = 0
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:

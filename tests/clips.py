@@ -83,5 +83,5 @@ def number_of(pixels):
 
 def reference_frames(path, width=WIDTH, height=HEIGHT, options=""):
     """Return every frame, as the ffmpeg command decodes it."""
-    raw = ffmpeg("-i", path, *options.split(), "-vsync", "passthrough", "-f", "rawvideo", "-pix_fmt", "rgb24", "-")
+    raw = ffmpeg("-i", path, *options.split(), "-fps_mode", "passthrough", "-f", "rawvideo", "-pix_fmt", "rgb24", "-")
     return np.frombuffer(raw, np.uint8).reshape(-1, height, width, 3)

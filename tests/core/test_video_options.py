@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lemon_core as lc
-from clips import HEIGHT, WIDTH, X264, encode, numbered, reference_frames
+from clips import HEIGHT, WIDTH, X264, encode, ffmpeg, numbered, reference_frames
 
 TONE_MAPPING = (
     "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mobius:param=0.7:desat=0:peak=4.926,"
@@ -15,6 +15,8 @@ TONE_MAPPING = (
 @pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])
 def test_hdr_is_tone_mapped_as_the_ffmpeg_command_does(tmp_path, transfer):
     """The ramps run from black to the brightest that an HLG display shows."""
+    if b"zscale" not in ffmpeg("-filters"):
+        pytest.skip("this ffmpeg command has no zscale filter")
     brightest = 190 if transfer == "smpte2084" else 255
     across = np.linspace(0, brightest, WIDTH)[None, :, None]
     tints = np.linspace([1, 0.8, 0.75], [0.9, 1, 1], HEIGHT)[:, None, :]

@@ -8,7 +8,7 @@ from clips import X264, ffmpeg, numbered
 
 
 def test_the_last_frame_of_a_variable_rate_mp4_lasts_the_mean_time(tmp_path):
-    slow_after_50 = "-vf setpts=if(lt(N\\,50)\\,N\\,50+(N-50)*5)/25/TB -vsync vfr"
+    slow_after_50 = "-vf setpts=if(lt(N\\,50)\\,N\\,50+(N-50)*5)/25/TB -fps_mode vfr"
     b_frames = "-bf 3 -x264-params b-adapt=0 -use_editlist 0"  # FFmpeg 7.1's edit list would cut the last frame
     path = numbered(tmp_path / "clip.mp4", f"{X264} {b_frames} {slow_after_50}", count=60)
     last_time = 2 + 9 / 5

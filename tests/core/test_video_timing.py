@@ -84,7 +84,7 @@ def test_storyboard_tiles_are_distinct_and_evenly_spaced(clip, exact, max_shift)
 
 
 def test_frames_of_a_variable_rate_video_keep_their_times(tmp_path):
-    slow_after_50 = "-vf setpts=if(lt(N\\,50)\\,N\\,50+(N-50)*5)/25/TB -vsync vfr"
+    slow_after_50 = "-vf setpts=if(lt(N\\,50)\\,N\\,50+(N-50)*5)/25/TB -fps_mode vfr"
     path = numbered(tmp_path / "clip.mkv", f"{X264} {slow_after_50}", count=60)
     frames = lc.frames_at(path, [1.0, 2.0, 2.39, 3.0])
     assert numbers_and_times(frames) == [(25, 1), (50, 2), (51, 2.2), (55, 3)]

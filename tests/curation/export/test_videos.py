@@ -48,7 +48,13 @@ def test_keeping_frames_of_a_real_clip_adds_no_unseen_frame_to_its_export(real_d
 def test_a_frame_that_stays_on_screen_is_exported_for_as_long(tmp_path):
     write_video(tmp_path / "whole.mp4", [(10, inside("fat", 2))])
     ffmpeg(
-        "-i", tmp_path / "whole.mp4", "-vf", "select=not(between(t\\,3\\,6))", "-vsync", "vfr", tmp_path / "paused.mkv"
+        "-i",
+        tmp_path / "whole.mp4",
+        "-vf",
+        "select=not(between(t\\,3\\,6))",
+        "-fps_mode",
+        "vfr",
+        tmp_path / "paused.mkv",
     )
     dataset = lemonkit.curate(tmp_path / "paused.mkv", tmp_path / "dataset")
     lemonkit.export(dataset.path, videos=tmp_path / "clips")
