@@ -51,7 +51,8 @@ def inspect(
     """
     recipe = recipe or load_curation_recipe()
     storyboard_folder = None if storyboards is None else Path(storyboards)
-    return inspect_archive(as_paths(inputs), recipe.curation(), recipe.device, quick, storyboard_folder)
+    paths = as_paths(inputs)
+    return inspect_archive(paths, recipe.curation(), recipe.device, recipe.execution, quick, storyboard_folder)
 
 
 def curate(

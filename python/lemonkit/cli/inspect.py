@@ -20,6 +20,7 @@ GROUPINGS: dict[str, Callable[["VideoInfo"], str]] = {
     "Size": lambda info: f"{info.width}x{info.height}",
     "Scan": lambda info: "interlaced" if info.interlaced else "progressive",
 }
+MAX_ROWS_PER_GROUPING = 12
 
 
 @click.command("inspect")
@@ -48,6 +49,8 @@ def command(inputs: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
 def _print_inspection(inspection: "Inspection") -> None:
     from rich.filesize import decimal
 
+    from lemonkit._io.progress import format_count
+
     files = inspection.files
     videos = [file.info for file in files if file.info and not file.copy_of]
     if videos:
@@ -68,21 +71,33 @@ def _print_inspection(inspection: "Inspection") -> None:
     )
     estimate = inspection.estimate
     if estimate:
+        hardware = format_count(estimate.cores, "core")
+        if estimate.device != "cpu":
+            hardware += f" and {estimate.device}"
         click.echo(
             f"Curation samples about {estimate.frames:,} frames. Expect about {_format_duration(estimate.seconds)} "
-            f"on this {estimate.device}, and about {decimal(estimate.bytes)} of disk if all are kept."
+            f"on {hardware}, and about {decimal(estimate.bytes)} of disk if all are kept."
         )
 
 
 def _grouped_rows(title: str, videos: list["VideoInfo"]) -> list[tuple[str, str, int, str]]:
-    """Return a row for each value of one of GROUPINGS, the longest footage first. Only the first has the title."""
+    """Return a row for each value of one of GROUPINGS, the longest footage first. Only the first has the title.
+
+    If there are too many values, the last row sums up the rest.
+    """
     durations: dict[str, list[float]] = {}
     for info in videos:
         durations.setdefault(GROUPINGS[title](info), []).append(info.duration)
+    groups = sorted(durations.items(), key=lambda group: -sum(group[1]))
+    if len(groups) > MAX_ROWS_PER_GROUPING:
+        rest = groups[MAX_ROWS_PER_GROUPING - 1 :]
+        rest_durations = [duration for _, group_durations in rest for duration in group_durations]
+        groups = [*groups[: MAX_ROWS_PER_GROUPING - 1], (f"{len(rest):,} others", rest_durations)]
+
     rows: list[tuple[str, str, int, str]] = []
-    for value in sorted(durations, key=lambda value: -sum(durations[value])):
+    for value, group_durations in groups:
         shown_title = "" if rows else title
-        rows.append((shown_title, value, len(durations[value]), _format_duration(sum(durations[value]))))
+        rows.append((shown_title, value, len(group_durations), _format_duration(sum(group_durations))))
     return rows
 
 

@@ -1,8 +1,10 @@
 """`lemon inspect` describes an archive, and estimates what curating it costs."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ import lemonkit
 from clips import X264, number_of, numbered
 from commands import error_of, lemon
 from lemonkit._io.images import read_image
+from lemonkit.curation.executors import local
+from lemonkit.curation.ingest import cost
 
 pytestmark = pytest.mark.slow
 # Timing the region filters loads their models, which only the test of the estimate needs.
@@ -69,6 +73,31 @@ def test_the_disk_estimate_is_near_what_curation_writes(videos, dataset):
     estimated_per_frame = estimate.bytes / estimate.frames
     written_per_frame = written / len(dataset.rows("kept"))
     assert 0.7 < estimated_per_frame / written_per_frame < 1.5
+
+
+def test_the_time_estimate_is_shared_among_the_cores_that_the_workers_can_use(archive, monkeypatch):
+    # On this clock, every trial takes one second.
+    monkeypatch.setattr(cost, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+
+    def estimate(cores, settings):
+        monkeypatch.setattr(local, "thread_count", lambda: cores)
+        recipe = lemonkit.load_recipe(settings={"curate.filters": ["blank"], **settings}, device="cpu")
+        return lemonkit.inspect(archive, recipe=recipe, quick=True).estimate
+
+    on_one_core = estimate(1, {})
+    # The archive has three different videos, and a worker takes one at a time.
+    for cores, settings, busy in [(2, {}, 2), (8, {}, 8), (64, {}, 12), (64, {"execution.workers": 1}, 4)]:
+        shared = estimate(cores, settings)
+        assert shared.cores == busy
+        assert shared.seconds == pytest.approx(on_one_core.seconds / busy)
+
+
+def test_the_table_sums_up_the_rarest_of_many_sizes(tmp_path):
+    for number in range(14):
+        numbered(tmp_path / f"{number}.mkv", f"{X264} -s {64 + 2 * number}x64", count=25 * (20 - number))
+    lines = [" ".join(line.split()) for line in lemon("inspect", tmp_path, *WITHOUT_MODELS).stdout.splitlines()]
+    assert {"Size 64x64 1 0:00:20", "84x64 1 0:00:10", "3 others 3 0:00:24"} <= set(lines)
+    assert not any("86x64" in line for line in lines)
 
 
 def test_an_archive_of_bad_files_is_still_described_but_an_empty_one_is_an_error(tmp_path):

@@ -31,13 +31,19 @@ def local_executor(options: ExecutionOptions, curation: Curation, device: str, f
     """Return an executor that divides this machine's cores and GPUs among workers, by default at most one a file."""
     cores = thread_count()
     devices = devices_of(device)
-    workers = options.workers
-    if workers is None:
-        workers = min(_default_workers(cores, devices), file_count)
-    if workers <= 1:
+    workers = _worker_count(options, cores, devices, file_count)
+    if workers == 1:
         return InProcessExecutor(curation, devices[0])
     worker_devices = [devices[worker % len(devices)] for worker in range(workers)]
     return SubprocessExecutor(curation, worker_devices, threads_per_worker=max(1, cores // workers))
+
+
+def busy_cores(options: ExecutionOptions, device: str, file_count: int) -> int:
+    """Return how many of this machine's cores the workers of `local_executor` can keep busy."""
+    cores = thread_count()
+    workers = _worker_count(options, cores, devices_of(device), file_count)
+    cores_per_worker = CORES_PER_CPU_WORKER if device == "cpu" else CORES_PER_GPU_WORKER
+    return min(cores, min(workers, file_count) * cores_per_worker)
 
 
 def devices_of(device: str) -> list[str]:
@@ -47,6 +53,13 @@ def devices_of(device: str) -> list[str]:
     if device == "cuda":
         return [choose_device(f"cuda:{index}") for index in range(torch.cuda.device_count())]
     return [device]
+
+
+def _worker_count(options: ExecutionOptions, cores: int, devices: Sequence[str], file_count: int) -> int:
+    """Return the number of workers that the user asked for, or else the default."""
+    if options.workers is not None:
+        return options.workers
+    return max(1, min(_default_workers(cores, devices), file_count))
 
 
 def _default_workers(cores: int, devices: Sequence[str]) -> int:

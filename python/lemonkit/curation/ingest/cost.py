@@ -15,7 +15,9 @@ import numpy as np
 import lemon_core as lc
 from lemonkit._io.images import encode_jpeg
 from lemonkit._nn.devices import fast_precision, inference_batch_size
-from lemonkit.curation.config import CurateOptions, Curation
+from lemonkit._nn.threads import shared_threads, thread_count
+from lemonkit.curation.config import CurateOptions, Curation, ExecutionOptions
+from lemonkit.curation.executors.local import busy_cores
 from lemonkit.curation.ingest.sources import open_source
 from lemonkit.dataset import Source
 from lemonkit.errors import LemonError
@@ -34,17 +36,18 @@ SourceWithInfo = tuple[Source, lc.VideoInfo]
 
 @dataclass(frozen=True)
 class Estimate:
-    """The cost of curation if every frame were kept. Clustering is not counted."""
+    """The cost of curation on `cores` of this machine's cores, if every frame were kept. Clustering is not counted."""
 
     frames: int
     seconds: float
     bytes: int
     device: str
+    cores: int
 
 
 @dataclass(frozen=True)
 class _UnitCosts:
-    """What the files of one format cost."""
+    """What the files of one format cost, on one core."""
 
     hashing_seconds_per_byte: float
     decoding_seconds_per_frame: float  # with the encoding of the JPEG
@@ -52,24 +55,23 @@ class _UnitCosts:
     jpeg_bytes_per_frame: float
 
 
-def estimate_curation(files: Sequence[SourceWithInfo], curation: Curation, device: str) -> Estimate | None:
+def estimate_curation(
+    files: Sequence[SourceWithInfo], curation: Curation, device: str, execution: ExecutionOptions
+) -> Estimate | None:
     """Estimate the cost of curating some files, or return None if none of them can be decoded.
 
-    The longest file of each codec and size is tried, and stands for the others.
+    The trials run on one core. Curation spreads that work over its workers, and over the stages within each.
     """
     groups = _group_by_format(files)
-    measured: dict[int, _UnitCosts] = {}
-    for index, group in enumerate(groups[:MAX_FORMATS_TRIED]):
-        longest, _ = max(group, key=lambda file: file[1].duration)
-        with contextlib.suppress(LemonError, OSError):
-            measured[index] = _measure_costs(longest, curation)
-    if not measured:
-        return None
+    with shared_threads(users=thread_count()):
+        measured = _measure_formats(groups, curation)
+        if not measured:
+            return None
+        embedding_seconds = _time_embedder(curation, device)
 
     default_costs = measured[min(measured)]
-    embedding_seconds = _time_embedder(curation, device)
     frames = 0
-    seconds = 0.0
+    core_seconds = 0.0
     size = 0.0
     for index, group in enumerate(groups):
         costs = measured.get(index, default_costs)
@@ -77,11 +79,12 @@ def estimate_curation(files: Sequence[SourceWithInfo], curation: Curation, devic
             sampled = max(1, math.ceil(info.duration * curation.options.fps))
             decoded = sampled + STORYBOARD_FRAMES if info.fps else sampled
             frames += sampled
-            seconds += source.size * costs.hashing_seconds_per_byte
-            seconds += decoded * (costs.decoding_seconds_per_frame + embedding_seconds)
-            seconds += sampled * costs.region_filter_seconds_per_frame
+            core_seconds += source.size * costs.hashing_seconds_per_byte
+            core_seconds += decoded * (costs.decoding_seconds_per_frame + embedding_seconds)
+            core_seconds += sampled * costs.region_filter_seconds_per_frame
             size += sampled * (costs.jpeg_bytes_per_frame + OVERHEAD_BYTES_PER_FRAME)
-    return Estimate(frames, seconds, round(size), device)
+    cores = busy_cores(execution, device, len(files))
+    return Estimate(frames, core_seconds / cores, round(size), device, cores)
 
 
 def _group_by_format(files: Sequence[SourceWithInfo]) -> list[list[SourceWithInfo]]:
@@ -94,6 +97,16 @@ def _group_by_format(files: Sequence[SourceWithInfo]) -> list[list[SourceWithInf
         return sum(info.duration for _, info in group)
 
     return sorted(groups.values(), key=total_duration, reverse=True)
+
+
+def _measure_formats(groups: Sequence[Sequence[SourceWithInfo]], curation: Curation) -> dict[int, _UnitCosts]:
+    """Return the costs of the first groups that can be decoded, by index. A group's longest file stands for it."""
+    measured = {}
+    for index, group in enumerate(groups[:MAX_FORMATS_TRIED]):
+        longest, _ = max(group, key=lambda file: file[1].duration)
+        with contextlib.suppress(LemonError, OSError):
+            measured[index] = _measure_costs(longest, curation)
+    return measured
 
 
 def _measure_costs(source: Source, curation: Curation) -> _UnitCosts:

@@ -10,7 +10,7 @@ from lemonkit._io.files import UnusableFileError, atomic
 from lemonkit._io.hashing import content_key, key_of
 from lemonkit._io.images import encode_jpeg
 from lemonkit._io.progress import progress_bar
-from lemonkit.curation.config import Curation
+from lemonkit.curation.config import Curation, ExecutionOptions
 from lemonkit.curation.ingest.cost import Estimate, estimate_curation
 from lemonkit.curation.ingest.discovery import STORYBOARD_SUFFIX, gather_sources
 from lemonkit.curation.ingest.sources import open_source
@@ -50,7 +50,8 @@ class Inspection:
         hours: The total length of the videos. Copies of a file count once, as in curation.
         quick: Whether the inspection trusted the headers, and so did not look for damage or stereo.
         estimate: The sampled `frames`, the `seconds` and the `bytes` of disk that curation would take if it kept every
-            frame. Copies count once. It is None if no file can be decoded.
+            frame, with the `device` and the number of `cores` that it would use. Copies count once. It is None if no
+            file can be decoded.
     """
 
     files: list[InspectedFile]
@@ -79,7 +80,12 @@ class _CopyFinder:
 
 
 def inspect_archive(
-    inputs: Sequence[Path], curation: Curation, device: str, quick: bool, storyboards: Path | None
+    inputs: Sequence[Path],
+    curation: Curation,
+    device: str,
+    execution: ExecutionOptions,
+    quick: bool,
+    storyboards: Path | None,
 ) -> Inspection:
     """Inspect each video and image under `inputs`, and write each video's storyboard into `storyboards`, if given."""
     sources = gather_sources(inputs, [], None, curation.readers, must_be_usable=False)
@@ -93,7 +99,7 @@ def inspect_archive(
             if file.info and not file.copy_of:
                 distinct.append((source, file.info))
             bar.advance(source.size)
-        estimate = estimate_curation(distinct, curation, device)
+        estimate = estimate_curation(distinct, curation, device, execution)
     seconds = sum(info.duration for _, info in distinct)
     return Inspection(files, seconds / 3600, quick, estimate)
 
