@@ -87,6 +87,13 @@ def test_long_lists_are_cut_short_in_notices(tmp_path, capsys):
     assert "1 .x7, 2 of other kinds), such as a.x0, a.x1, a.x2." in notices
 
 
+def test_the_lock_in_an_output_folder_is_skipped_without_a_notice(tmp_path, capsys):
+    file = create(tmp_path / "a.jpg")
+    create(tmp_path / ".lock")
+    assert search(tmp_path) == [file]
+    assert not capsys.readouterr().err
+
+
 def test_a_stored_path_is_traced_to_its_bin():
     path = Path("/nas/#recycle/ward/a.mp4")
     assert system_folder_of(path) == system_folder_of(path, [Path("/nas")]) == Path("/nas/#recycle")

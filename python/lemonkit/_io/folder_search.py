@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from pathlib import Path
 
+from lemonkit._io.files import LOCK_FILE
 from lemonkit._io.progress import format_count, notice
 
 MAX_EXAMPLES = 3
@@ -95,6 +96,8 @@ class FolderSearch:
         """List the user's files and folders directly in a folder, sorted. Raises OSError if it cannot be listed."""
         entries = []
         for entry in sorted(folder.iterdir()):
+            if entry.name == LOCK_FILE:  # ours, so not worth a notice
+                continue
             reason = self._reason_to_skip(entry)
             if reason:
                 self.skipped[reason].add(entry)
