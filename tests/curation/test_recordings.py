@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import lemon_core as lc
 import lemonkit
 from clips import encode, ffmpeg, number_of, numbered, reference_frames
 from commands import error_of, lemon
@@ -121,6 +122,17 @@ def test_a_recording_outlives_its_files_and_its_private_folder(tmp_path):
     data = curate([], tmp_path / "data", SETTINGS)
     assert recordings_of(data) == [pieces]
     assert jpegs(data.path) == before
+
+
+def test_pieces_whose_headers_state_no_duration_are_still_one_case(tmp_path):
+    for number in range(2):
+        # Matroska's header is completed last, so a recorder that loses power leaves it like this.
+        piece = numbered(tmp_path / f"CH00{number + 1}.mkv", f"{LOSSLESS} -live 1", count=30, first=30 * number)
+        assert lc.probe(piece).duration == 0
+    data = curate(sorted(tmp_path.glob("*.mkv")), tmp_path / "data")
+    assert len(cases(data.path)) == len(data.recordings) == 1
+    assert data.videos["duration"].to_pylist() == pytest.approx([1.2, 1.2])
+    assert data.describe_files() == "2 videos"
 
 
 def test_channels_folders_formats_and_cases_part_recordings(tmp_path):

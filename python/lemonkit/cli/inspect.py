@@ -65,10 +65,9 @@ def _print_inspection(inspection: "Inspection") -> None:
     unreadable = len([file for file in files if file.error])
     damaged = len([file for file in files if file.damage])
     damage = "damage not looked for" if inspection.quick else f"{damaged:,} damaged"
-    click.echo(
-        f"{len(files):,} files, {size}: {len(videos):,} different videos, {inspection.hours:,.2f} hours; "
-        f"{copies:,} copies, {unreadable:,} unreadable, {damage}."
-    )
+    contents = f"{format_count(len(videos), 'different video')}, {inspection.hours:,.2f} hours"
+    faults = f"{copies:,} copied, {unreadable:,} unreadable, {damage}"
+    click.echo(f"{format_count(len(files), 'file')}, {size}: {contents}; {faults}.")
     estimate = inspection.estimate
     if estimate:
         hardware = format_count(estimate.cores, "core")

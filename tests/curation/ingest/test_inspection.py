@@ -54,7 +54,7 @@ def test_the_table_sums_up_and_names_what_needs_attention(archive):
     lines = [" ".join(line.split()) for line in lemon("inspect", archive, *WITHOUT_MODELS).stdout.splitlines()]
     assert {"Codec h264 2 0:00:20", "320x192 1 0:00:04", "interlaced 1 0:00:04"} <= set(lines)
     assert any(line.startswith(f"{archive}/holed.mkv damaged at") for line in lines)
-    assert lines[-2].endswith("1 copies, 1 unreadable, 1 damaged.")
+    assert lines[-2].endswith("1 copied, 1 unreadable, 1 damaged.")
     assert "damage not looked for" in lemon("inspect", archive, *WITHOUT_MODELS, "--quick").stdout
 
 

@@ -13,7 +13,7 @@ from pydantic import Field
 import lemon_core as lc
 from lemonkit.builtin.readers.dicom_header import DicomHeader, is_dicom, read_dicom_header
 from lemonkit.builtin.readers.video import VideoReader
-from lemonkit.plugins import MediaInfo, Reader, RGBImage, UnusableFileError, as_rgb, first_line
+from lemonkit.plugins import MediaInfo, Reader, RGBImage, UnusableFileError, as_rgb, call_decoder, first_line
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -39,8 +39,8 @@ class DicomVideoReader(VideoReader):
         return lc.FileParts(path, fragments)
 
     def media_info(self, path: Path) -> lc.VideoInfo:
-        """Read the stream's header. The tags only give the duration of a bare stream, which states none."""
-        info = super().media_info(path)
+        """Read the stream's header. The tags give the duration of a bare stream, which spares reading all of it."""
+        info = call_decoder(lc.probe, self.locate(path))
         duration = info.duration or read_dicom_header(path).frame_count / info.fps
         return replace(info, duration=duration, container=CONTAINER)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +46,9 @@ class VideoReader(Reader):
         return False
 
     def media_info(self, path: Path) -> lc.VideoInfo:
-        """Read the container's header."""
-        return call_decoder(lc.probe, self.locate(path))
+        """Read the container's header. If it states no duration, as after a recorder's crash, read the packets too."""
+        info = call_decoder(lc.probe, self.locate(path))
+        return replace(info, duration=info.duration or self.scan(path).duration)
 
     def read_frames(self, path: Path, times: Sequence[float]) -> Iterable[RGBImage]:
         """Decode frames at their full size."""

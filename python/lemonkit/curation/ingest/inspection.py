@@ -113,8 +113,7 @@ def _inspect_file(
     try:
         media = open_source(source, curation.readers, STORYBOARD_TILE_SHORT_SIDE)
         file = replace(file, info=media.info)
-        believes_header = quick and media.info.duration > 0
-        if not media.is_still and not believes_header:
+        if not quick and not media.is_still:
             contents = media.scan()
             file = replace(file, info=replace(media.info, duration=contents.duration), damage=contents.damage)
         file = replace(file, copy_of=copies.earlier_copy(source))
