@@ -27,7 +27,8 @@ from usage import LEMON, measure_lemon
 
 FRAMES_PER_VIDEO = 3600
 SECONDS_PER_SCENE = 10
-QUERIES = 5
+TIMED_QUERIES = 5
+CHECKED_QUERIES = 50
 NEIGHBOURS = 100
 
 
@@ -75,15 +76,22 @@ def median_seconds(dataset: Path, queries: list[str]) -> float:
     return statistics.median(seconds)
 
 
-def recall_and_scan_seconds(dataset: Dataset) -> tuple[float, float]:
-    """Return the fraction of the true neighbours that the index finds, and the time to compare with every frame."""
-    queries = np.array([dataset.video_embeddings(video)[100] for video in range(QUERIES)], np.float32)
-    start = time.perf_counter()
+def all_similarities(dataset: Dataset, queries: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Compare queries with every stored embedding. Return a row for each query."""
     parts = [dataset.video_embeddings(video).astype(np.float32) @ queries.T for video in range(len(dataset.videos))]
+    return np.concatenate(parts).T
+
+
+def recall_and_scan_seconds(dataset: Dataset) -> tuple[float, float]:
+    """Return the fraction of the true neighbours that the index finds, and the time of one search without it."""
+    videos = range(min(CHECKED_QUERIES, len(dataset.videos)))
+    queries = np.array([dataset.video_embeddings(video)[100] for video in videos], np.float32)
+    start = time.perf_counter()
+    all_similarities(dataset, queries[:1])
     seconds = time.perf_counter() - start
     index = SearchIndex.of(dataset)
     recalls = []
-    for query, similarities in zip(queries, np.concatenate(parts).T, strict=True):
+    for query, similarities in zip(queries, all_similarities(dataset, queries), strict=True):
         found, _ = index.nearest(query, NEIGHBOURS)
         recalls.append(np.isin(np.argpartition(-similarities, NEIGHBOURS)[:NEIGHBOURS], found).mean())
     return float(np.mean(recalls)), seconds
@@ -93,7 +101,7 @@ def measure_size(real: Dataset, folder: Path, frame_count: int) -> None:
     """Print the row for a data set of this many frames."""
     path = folder / "dataset"
     ids = synthesise_dataset(real, path, frame_count)
-    moments = [f"{video}@100" for video in ids[:QUERIES]]
+    moments = [f"{video}@100" for video in ids[:TIMED_QUERIES]]
     build = measure_lemon(["search", path, "--like", moments[0]], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     index_bytes = sum(file.stat().st_size for file in (path / SEARCH_INDEX_FOLDER).iterdir())
     image = folder / "query.jpg"

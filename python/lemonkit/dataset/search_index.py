@@ -28,7 +28,7 @@ VECTORS_FILE = "vectors.faiss"
 ARRAYS = ("first_rows", "times", "kept")
 
 MAX_FRAMES_SCANNED_WHOLE = 200_000
-CELLS_SCANNED = 12
+CELLS_SCANNED = 96  # a dozen would miss a sixth of the nearest frames, and save only milliseconds
 TRAINING_FRAMES_PER_CELL = 64
 MIN_TRAINING_FRAMES = 20_000
 FRAMES_ADDED_AT_ONCE = 50_000
