@@ -35,6 +35,7 @@ from out_of_body_examples import (
 )
 
 INPUT_SIDE = 224  # the largest embedder's; images are shrunk to it early, to save memory
+SHORT_CLIP_FRAMES = 8
 INVERSE_PENALTY = 3.0  # scikit-learn's C
 # The regression's logits are shifted so that this one lies at the filters' default threshold.
 DECISION_LOGITS = {"dinov2-fast": -0.2, "dinov2-small": 0.5}
@@ -126,9 +127,11 @@ def print_trip(trip: list[LabelledExample], scores: Scores) -> None:
     times = np.array([example.time for example in trip])
     is_outside = np.array([not example.is_inside for example in trip])
     moments = np.flatnonzero(is_outside)
+    ending = [np.arange(moment % TRIP_FPS, moment + 1, TRIP_FPS) for moment in moments]
     files = {
         "begin": [np.arange(moment, len(trip), TRIP_FPS) for moment in moments],
-        "end": [np.arange(moment % TRIP_FPS, moment + 1, TRIP_FPS) for moment in moments],
+        "end": ending,
+        "end, and are short": [rows[-SHORT_CLIP_FRAMES:] for rows in ending],
         "hold it whole": [np.arange(phase, len(trip), TRIP_FPS) for phase in range(TRIP_FPS)],
     }
     for name, rows_by_file in files.items():

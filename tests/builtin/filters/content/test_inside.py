@@ -27,6 +27,22 @@ def test_a_doubtful_frame_takes_its_neighbours_unless_it_is_alone_within_the_vid
     assert [frame for frame, reason in enumerate(reasons) if reason] == rejected
 
 
+@pytest.mark.parametrize(
+    ("scores", "rejected"),
+    [
+        ([1] * 11 + [0.94], [11]),  # as for a glove, in a file that ends as the scope comes out
+        ([0.94] * 11 + [1], [0]),
+        ([0.995] + [0.94] * 10 + [0.995], []),
+        ([1, 0.94], [1]),
+        ([0.94] * 3, []),
+    ],
+    ids=["last", "first", "sure-ends", "short-clip", "short-clip-of-an-unfamiliar-scope"],
+)
+def test_the_first_and_last_frame_must_score_higher_than_the_others(scores, rejected):
+    reasons = Filter.create("inside").judge(np.array(scores, np.float32), np.arange(float(len(scores))))
+    assert [frame for frame, reason in enumerate(reasons) if reason] == rejected
+
+
 def test_a_frame_whose_score_is_not_a_number_is_rejected():
     scores = np.array([1, np.nan], np.float32)
     assert Filter.create("inside").judge(scores, np.array([0.0, 10.0])) == [None, OUTSIDE]

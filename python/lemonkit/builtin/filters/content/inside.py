@@ -18,12 +18,14 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
     A frame's score is the probability that it shows a body's inside. Skin and gloves seen through a scope can pass for
     tissue, but they come next to frames that do not. So each out-of-body span grows by hysteresis, and then by a
     margin. A single borderline frame in the middle of a video is rejected, but begins no span, since a scope cannot
-    leave and return so quickly.
+    leave and return so quickly. Nothing shows what lies beyond a video's ends, so the frames there must score higher.
 
     `weights` is a file from `lemon fit`, to use in place of the built-in classifier.
     `threshold` is the score under which a frame counts as out of body.
     `clear` is the score under which even a single frame begins a span.
     `sure` is the upper threshold of the hysteresis: a span grows over adjacent frames that score under it.
+    `sure_at_ends` is the score under which the first or last frame is rejected. In a clip of under ten seconds, it
+    applies only if another frame reaches it.
     `margin` is the number of seconds on each side of a span that are rejected too.
     """
 
@@ -31,11 +33,19 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
     unknown_score = 0.0
     clear: float = Field(0.25, ge=0, le=1)
     sure: float = Field(0.9, ge=0, le=1)
+    sure_at_ends: float = Field(0.99, ge=0, le=1)
     margin: float = Field(2.0, ge=0)
 
     def judge(self, scores: Scores, times: NDArray[np.float64]) -> Reasons:
-        """Reject the out-of-body frames, and those that hysteresis and the margin add."""
-        return out_of_body_reasons(scores, times, self.threshold, self.sure, self.margin, self.clear, doubts_ends=True)
+        """Reject the out-of-body frames, those that hysteresis and the margin add, and doubtful ends."""
+        is_long = len(times) > 0 and times[-1] - times[0] >= MIN_SECONDS_TO_DOUBT_ENDS
+        reasons = out_of_body_reasons(scores, times, self.threshold, self.sure, self.margin, self.clear, is_long)
+        # A short clip with no sure frame is probably of an unfamiliar scope, and its ends are much of it.
+        if is_long or (scores >= self.sure_at_ends).any():
+            for end in 0, -1:
+                if reasons[end] is None and scores[end] < self.sure_at_ends:
+                    reasons[end] = FilterReason.NEAR_OUTSIDE
+        return reasons
 
     def doubt(self, scores: Scores) -> Scores:
         """Return each frame's uncertainty."""
@@ -77,7 +87,7 @@ def out_of_body_reasons(
     margin: float,
     clear: float = 1,
     doubts_ends: bool = False,
-) -> Reasons:
+) -> list[str | None]:
     """Reject the frames that score under `threshold`, and the spans around them with a margin.
 
     With `doubts_ends`, a span also grows from each end, beyond which the rest of a trip outside may lie.
@@ -87,7 +97,7 @@ def out_of_body_reasons(
     is_outside = ~(scores >= threshold)  # written so that a NaN counts as outside
     begins_span = is_outside & ~_is_passing_doubt(scores, times, is_outside, clear, margin)
     may_be_outside = is_outside | (scores < sure)
-    if doubts_ends and len(times) and times[-1] - times[0] >= MIN_SECONDS_TO_DOUBT_ENDS:
+    if doubts_ends:
         begins_span[[0, -1]] |= may_be_outside[[0, -1]]
     is_in_span = ndimage.binary_propagation(begins_span, mask=may_be_outside)
     is_near_span = _count_within(times, times[is_in_span], margin) > 0
