@@ -127,9 +127,11 @@ def print_trip(trip: list[LabelledExample], scores: Scores) -> None:
     times = np.array([example.time for example in trip])
     is_outside = np.array([not example.is_inside for example in trip])
     moments = np.flatnonzero(is_outside)
+    beginning = [np.arange(moment, len(trip), TRIP_FPS) for moment in moments]
     ending = [np.arange(moment % TRIP_FPS, moment + 1, TRIP_FPS) for moment in moments]
     files = {
-        "begin": [np.arange(moment, len(trip), TRIP_FPS) for moment in moments],
+        "begin": beginning,
+        "begin, and are short": [rows[:SHORT_CLIP_FRAMES] for rows in beginning],
         "end": ending,
         "end, and are short": [rows[-SHORT_CLIP_FRAMES:] for rows in ending],
         "hold it whole": [np.arange(phase, len(trip), TRIP_FPS) for phase in range(TRIP_FPS)],

@@ -10,9 +10,9 @@ NEAR = FilterReason.NEAR_OUTSIDE
 
 
 def test_an_out_of_body_span_grows_by_hysteresis_and_then_by_the_margin():
-    scores = np.array([0.8, 1, 1, 1, 1, 0.8, 0.1, 1, 1, 1], np.float32)
-    reasons = Filter.create("inside").judge(scores, np.arange(10.0))
-    assert reasons == [None, None, None, NEAR, NEAR, NEAR, OUTSIDE, NEAR, NEAR, None]
+    scores = np.array([1, 1, 1, 0.8, 1, 1, 1, 1, 0.8, 0.1, 1, 1, 1], np.float32)
+    reasons = Filter.create("inside").judge(scores, np.arange(13.0))
+    assert reasons == [None, None, None, None, None, None, NEAR, NEAR, NEAR, OUTSIDE, NEAR, NEAR, None]
 
 
 @pytest.mark.parametrize(
@@ -31,14 +31,18 @@ def test_a_doubtful_frame_takes_its_neighbours_unless_it_is_alone_within_the_vid
     ("scores", "rejected"),
     [
         ([1] * 11 + [0.94], [11]),  # as for a glove, in a file that ends as the scope comes out
-        ([0.94] * 11 + [1], [0]),
-        ([0.995] + [0.94] * 10 + [0.995], []),
+        ([0.94] + [1] * 11, [0]),
+        ([0.995] + [1] * 10 + [0.995], []),
+        ([1] * 10 + [0.94, 1], []),
+        ([1] * 10 + [0.8, 1], [10, 11]),
         ([1, 0.94], [1]),
-        ([0.94] * 3, []),
+        ([0.94, 0.96, 0.995] + [0.95] * 9, []),
+        ([0.8] * 3, []),
+        ([], []),
     ],
-    ids=["last", "first", "sure-ends", "short-clip", "short-clip-of-an-unfamiliar-scope"],
+    ids=["last", "first", "sure", "small-dip", "large-dip", "short", "unfamiliar-scope", "never-sure", "empty"],
 )
-def test_the_first_and_last_frame_must_score_higher_than_the_others(scores, rejected):
+def test_an_end_is_rejected_if_the_score_falls_there(scores, rejected):
     reasons = Filter.create("inside").judge(np.array(scores, np.float32), np.arange(float(len(scores))))
     assert [frame for frame, reason in enumerate(reasons) if reason] == rejected
 

@@ -10,6 +10,7 @@ from lemonkit.builtin.filters.content.out_of_body import OutOfBodyClassifier, Ou
 from lemonkit.plugins import EmbeddingFilter, Embeddings, Examples, FilterReason, LemonError, Reasons, Scores
 
 MIN_SECONDS_TO_DOUBT_ENDS = 10  # a shorter clip has been cut by hand, and would be all margin
+FALL_AT_ENDS = 1.5  # in logits, from a video's usual score
 
 
 class Inside(OutOfBodyFilter, EmbeddingFilter):
@@ -18,14 +19,13 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
     A frame's score is the probability that it shows a body's inside. Skin and gloves seen through a scope can pass for
     tissue, but they come next to frames that do not. So each out-of-body span grows by hysteresis, and then by a
     margin. A single borderline frame in the middle of a video is rejected, but begins no span, since a scope cannot
-    leave and return so quickly. Nothing shows what lies beyond a video's ends, so the frames there must score higher.
+    leave and return so quickly. Nothing shows what lies beyond a video's ends, so there a fall of the score is enough.
 
     `weights` is a file from `lemon fit`, to use in place of the built-in classifier.
     `threshold` is the score under which a frame counts as out of body.
     `clear` is the score under which even a single frame begins a span.
     `sure` is the upper threshold of the hysteresis: a span grows over adjacent frames that score under it.
-    `sure_at_ends` is the score under which the first or last frame is rejected. In a clip of under ten seconds, it
-    applies only if another frame reaches it.
+    `sure_at_ends` is the score under which the first or last frame is rejected, if the video usually scores far higher.
     `margin` is the number of seconds on each side of a span that are rejected too.
     """
 
@@ -40,12 +40,26 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
         """Reject the out-of-body frames, those that hysteresis and the margin add, and doubtful ends."""
         is_long = len(times) > 0 and times[-1] - times[0] >= MIN_SECONDS_TO_DOUBT_ENDS
         reasons = out_of_body_reasons(scores, times, self.threshold, self.sure, self.margin, self.clear, is_long)
-        # A short clip with no sure frame is probably of an unfamiliar scope, and its ends are much of it.
-        if is_long or (scores >= self.sure_at_ends).any():
-            for end in 0, -1:
-                if reasons[end] is None and scores[end] < self.sure_at_ends:
-                    reasons[end] = FilterReason.NEAR_OUTSIDE
+        is_at_start = self._is_in_doubtful_start(scores, times)
+        is_at_end = self._is_in_doubtful_start(scores[::-1], times[::-1])[::-1]
+        for frame in np.flatnonzero(is_at_start | is_at_end):
+            if reasons[frame] is None:
+                reasons[frame] = FilterReason.NEAR_OUTSIDE
         return reasons
+
+    def _is_in_doubtful_start(self, scores: Scores, times: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Tell for each frame whether it, or a later one within the first `margin` seconds, scores unusually low."""
+        is_sure = scores >= self.sure
+        is_repeat = np.diff(times, prepend=np.inf) == 0  # of a frame that stays on screen
+        usual_scores = scores[is_sure & ~is_repeat]
+        if not len(usual_scores):
+            return np.zeros(len(scores), bool)
+        # An unfamiliar scope scores lower throughout, so a fixed threshold would reject the ends of all its clips.
+        falls = np.median(_clipped_logit(usual_scores)) - _clipped_logit(scores)
+        has_fallen = (falls > FALL_AT_ENDS) & (scores < self.sure_at_ends)
+        is_doubtful = has_fallen & ~is_sure & (abs(times - times[0]) <= self.margin)
+        is_doubtful[0] = has_fallen[0]
+        return np.logical_or.accumulate(is_doubtful[::-1])[::-1]
 
     def doubt(self, scores: Scores) -> Scores:
         """Return each frame's uncertainty."""
