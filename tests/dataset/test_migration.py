@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import lemonkit
-from commands import error_of, files_of, lemon
+from commands import as_options, error_of, files_of, lemon
 from killing import each_kill
 from lemonkit.dataset import verdict_span
 from lemonkit.demo.footage import inside
@@ -77,7 +77,8 @@ def test_videos_that_an_earlier_release_left_out_of_its_tables_come_back(format_
     format_1 = unpack_dataset(1, tmp_path / "earlier")
     old_jpegs = jpegs(format_2) | jpegs(format_1)
     shutil.copytree(format_1 / "videos", format_2 / "videos", dirs_exist_ok=True)
-    lemon("curate", "-o", format_2, "--set", "filter.inside.margin=0", "--set", "filter.inside.threshold=0.5")
+    lenient = {"filter.inside.margin": 0, "filter.inside.threshold": 0.5, "filter.inside.sure_at_ends": 0}
+    lemon("curate", "-o", format_2, *as_options(lenient))
     assert jpegs(format_2) == old_jpegs
 
 
