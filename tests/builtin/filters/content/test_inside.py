@@ -47,6 +47,12 @@ def test_an_end_is_rejected_if_the_score_falls_there(scores, rejected):
     assert [frame for frame, reason in enumerate(reasons) if reason] == rejected
 
 
+def test_a_frame_that_stays_on_screen_counts_once_towards_the_usual_score():
+    scores = np.array([0.94, *[0.999] * 5, 0.94, 0.94], np.float32)
+    times = np.array([0.0, *[1.0] * 5, 6.0, 7.0])
+    assert Filter.create("inside").judge(scores, times) == [None] * 8
+
+
 def test_a_frame_whose_score_is_not_a_number_is_rejected():
     scores = np.array([1, np.nan], np.float32)
     assert Filter.create("inside").judge(scores, np.array([0.0, 10.0])) == [None, OUTSIDE]

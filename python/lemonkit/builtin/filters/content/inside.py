@@ -19,7 +19,7 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
     A frame's score is the probability that it shows a body's inside. Skin and gloves seen through a scope can pass for
     tissue, but they come next to frames that do not. So each out-of-body span grows by hysteresis, and then by a
     margin. A single borderline frame in the middle of a video is rejected, but begins no span, since a scope cannot
-    leave and return so quickly. Nothing shows what lies beyond a video's ends, so there a fall of the score is enough.
+    leave and return so quickly. A file may end just as the scope comes out, so an end is rejected if its score falls.
 
     `weights` is a file from `lemon fit`, to use in place of the built-in classifier.
     `threshold` is the score under which a frame counts as out of body.
@@ -40,26 +40,31 @@ class Inside(OutOfBodyFilter, EmbeddingFilter):
         """Reject the out-of-body frames, those that hysteresis and the margin add, and doubtful ends."""
         is_long = len(times) > 0 and times[-1] - times[0] >= MIN_SECONDS_TO_DOUBT_ENDS
         reasons = out_of_body_reasons(scores, times, self.threshold, self.sure, self.margin, self.clear, is_long)
-        is_at_start = self._is_in_doubtful_start(scores, times)
-        is_at_end = self._is_in_doubtful_start(scores[::-1], times[::-1])[::-1]
-        for frame in np.flatnonzero(is_at_start | is_at_end):
+        for frame in self._doubtful_end_frames(scores, times):
             if reasons[frame] is None:
                 reasons[frame] = FilterReason.NEAR_OUTSIDE
         return reasons
 
-    def _is_in_doubtful_start(self, scores: Scores, times: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """Tell for each frame whether it, or a later one within the first `margin` seconds, scores unusually low."""
+    def _doubtful_end_frames(self, scores: Scores, times: NDArray[np.float64]) -> list[int]:
+        """Return the frames that lie between an end of the video and a nearby fall of the score."""
         is_sure = scores >= self.sure
         is_repeat = np.diff(times, prepend=np.inf) == 0  # of a frame that stays on screen
         usual_scores = scores[is_sure & ~is_repeat]
         if not len(usual_scores):
-            return np.zeros(len(scores), bool)
+            return []
         # An unfamiliar scope scores lower throughout, so a fixed threshold would reject the ends of all its clips.
         falls = np.median(_clipped_logit(usual_scores)) - _clipped_logit(scores)
         has_fallen = (falls > FALL_AT_ENDS) & (scores < self.sure_at_ends)
-        is_doubtful = has_fallen & ~is_sure & (abs(times - times[0]) <= self.margin)
-        is_doubtful[0] = has_fallen[0]
-        return np.logical_or.accumulate(is_doubtful[::-1])[::-1]
+
+        frames = np.arange(len(scores))
+        doubtful: list[int] = []
+        for end in 0, len(scores) - 1:
+            is_near_end = abs(times - times[end]) <= self.margin
+            # Any fall counts at the end itself. Further in, the score must also be under `sure`.
+            counts = (frames == end) | (is_near_end & ~is_sure)
+            for fallen in frames[has_fallen & counts]:
+                doubtful += range(min(end, fallen), max(end, fallen) + 1)
+        return doubtful
 
     def doubt(self, scores: Scores) -> Scores:
         """Return each frame's uncertainty."""
